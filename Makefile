@@ -1,0 +1,42 @@
+# Every target makes .venv and installs what it needs there.
+# To use an environment that has the packages already: make test-gpu PYTHON=python3
+VENV ?= .venv
+BOOTSTRAP ?= python3
+DEVICE_EXTRAS := $(if $(shell nvidia-smi -L 2>/dev/null | grep GPU),cpu cuda,cpu)
+
+ifeq ($(origin PYTHON),command line)
+needs =
+export PYTHONPATH := $(CURDIR)/src$(if $(PYTHONPATH),:$(PYTHONPATH))
+else
+PYTHON := $(VENV)/bin/python
+needs = $(addprefix $(VENV)/.has-,$(1))
+endif
+
+.PHONY: demo test test-gpu lint clean
+.NOTPARALLEL:
+
+demo: $(call needs,$(DEVICE_EXTRAS))
+	$(PYTHON) -m kernsmith demo
+
+test: $(call needs,$(DEVICE_EXTRAS) test)
+	$(PYTHON) -m pytest -m "not gpu" -n 2 --dist worksteal $(ARGS)
+
+test-gpu: $(call needs,cuda test)
+	$(PYTHON) -m pytest -m gpu $(ARGS)
+
+lint: $(call needs,lint)
+	$(PYTHON) -m ruff check .
+	$(PYTHON) -m ruff format --check .
+	$(PYTHON) -m mypy
+	$(VENV)/bin/lint-imports
+
+clean:
+	rm -rf $(VENV) dist .*_cache .hypothesis
+
+$(VENV)/bin/pip:
+	@$(BOOTSTRAP) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("kernsmith needs Python 3.11 or later: make BOOTSTRAP=python3.12")'
+	$(BOOTSTRAP) -m venv $(VENV)
+
+$(VENV)/.has-%: pyproject.toml | $(VENV)/bin/pip
+	$(VENV)/bin/python -m pip install --quiet --editable ".[$*]"
+	@touch $@
