@@ -1,0 +1,110 @@
+"""What goes into a compiler and what comes out. Plain data: it crosses processes and machines."""
+
+import re
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Protocol
+
+from kernsmith.digest import digest
+from kernsmith.errors import CompileError, shorten
+
+_MAX_LOG_CHARACTERS = 8000
+_MACHINE_TROUBLE = re.compile(
+    r"No space left on device|Disk quota exceeded|File size limit exceeded|File too large|"
+    r"[Oo]ut of memory|memory exhausted|Cannot allocate memory|Input/output error|Too many open files|"
+    r"Killed signal|Terminated signal|terminated with signal|Resource temporarily unavailable|"
+    r"cannot execute|cannot find -l|No such file or directory|file not found|open source file"
+)
+
+
+@dataclass(frozen=True)
+class SourceFile:
+    """A file's text, with its `#include` lines rewritten to the `name`s of the other files."""
+
+    name: str
+    text: str
+    origin: str  # where it came from, for messages; no part of any key
+
+    def marked(self) -> str:
+        """The text, such that a compiler's messages point at the user's file and line."""
+        origin = re.sub(r'[\\"]', r"\\\g<0>", self.origin).replace("\n", " ")
+        return f'#line 1 "{origin}"\n{self.text}\n'
+
+
+@dataclass(frozen=True)
+class Sources:
+    """A source and every header of the user's that it includes, as read at one moment."""
+
+    main: SourceFile
+    headers: tuple[SourceFile, ...] = ()
+    #: Set where the headers cannot be listed (`#include MACRO`). The compiler then searches these
+    #: directories itself, and `salt` keeps the result from ever being taken for another moment's.
+    search_dirs: tuple[str, ...] = ()
+    salt: str = ""
+
+    @cached_property
+    def key(self) -> str:
+        return digest(self.main.text, [(header.name, header.text) for header in self.headers], self.salt)
+
+    def write_headers(self, directory: Path) -> None:
+        for header in self.headers:
+            (directory / header.name).write_text(header.marked(), encoding="utf-8", errors="replace")
+
+
+@dataclass(frozen=True)
+class Unit:
+    """One run of a compiler."""
+
+    sources: Sources
+    defines: tuple[tuple[str, str], ...] = ()
+    options: tuple[str, ...] = ()
+    #: Kernels and variables to export, spelt as in the source: `blas::axpy<float, 4>`.
+    symbols: tuple[str, ...] = ()
+
+    @cached_property
+    def key(self) -> str:
+        return digest(self.sources.key, self.defines, self.options, self.symbols)
+
+    def text(self) -> str:
+        """The defines, then the source. Lines, unlike -D options, need no quoting on any compiler."""
+        lines = (f"#define {name} {value}".replace("\n", " \\\n") + "\n" for name, value in self.defines)
+        return '#line 1 "<parameters>"\n' + "".join(lines) + self.sources.main.marked()
+
+
+@dataclass(frozen=True)
+class Binary:
+    """A cubin, an OpenCL program binary or a shared object."""
+
+    image: bytes = field(repr=False)
+    names: dict[str, str]  # each of the unit's symbols, as the image spells it
+
+
+class Compiler(Protocol):
+    """Source to bytes. It needs no device context."""
+
+    @property
+    def identity(self) -> str:
+        """Changes whenever the same unit might give another binary."""
+
+    def compile(self, unit: Unit, target: str) -> Binary:
+        """Raises CompileError if the source is at fault, DeviceError if no source could work."""
+
+
+def binary_key(compiler: Compiler, unit: Unit, target: str) -> str:
+    return digest(compiler.identity, target, unit.key)
+
+
+def compile_error(log: str, *, transient: bool = False) -> CompileError:
+    """An error whose reason is the log's first complaint.
+
+    A missing file counts as the machine's trouble: installing it changes no key.
+    """
+    log = log.strip()
+    lines = log.splitlines() or ["the compiler failed and said nothing"]
+    first = next((line for line in lines if re.search(r"\berror\b|undefined reference", line)), lines[0])
+    return CompileError(
+        shorten(first.strip(), 400),
+        shorten(log, _MAX_LOG_CHARACTERS),
+        transient or bool(_MACHINE_TROUBLE.search(log)),
+    )

@@ -1,0 +1,62 @@
+"""NumPy dtypes, with those of ml_dtypes and PyTorch treated alike.
+
+ml_dtypes can take over a second to import, which every new worker would pay. It is imported only
+for a type that NumPy lacks.
+"""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Bytes: TypeAlias = NDArray[np.uint8]
+DType: TypeAlias = np.dtype[Any]
+
+
+def named(name: str) -> DType:
+    """The dtype called `name` by NumPy or ml_dtypes. Raises TypeError for any other word."""
+    if name in np.sctypeDict:
+        return np.dtype(name)
+    import ml_dtypes
+
+    return np.dtype(getattr(ml_dtypes, name, name))
+
+
+def as_dtype(value: object) -> DType | None:
+    """The dtype that `value` denotes, if it is a dtype, a NumPy scalar type or a PyTorch dtype."""
+    if isinstance(value, np.dtype):
+        return value
+    if isinstance(value, type) and issubclass(value, np.generic):
+        return np.dtype(value)
+    if type(value).__module__ == "torch" and type(value).__name__ == "dtype":
+        return named(str(value).removeprefix("torch."))
+    return None
+
+
+def is_float(dtype: DType) -> bool:
+    """True for real floating-point types. NumPy gives most of ml_dtypes' the kind "V"."""
+    return dtype.kind == "f" or dtype.name.startswith(("bfloat", "float"))
+
+
+def is_inexact(dtype: DType) -> bool:
+    return dtype.kind == "c" or is_float(dtype)
+
+
+def float_info(dtype: DType) -> Any:
+    """As `np.finfo`."""
+    if issubclass(dtype.type, np.inexact):
+        return np.finfo(dtype)
+    import ml_dtypes
+
+    return ml_dtypes.finfo(dtype)
+
+
+def label(dtype: DType) -> str:
+    """A name that tells every two dtypes apart, structs too."""
+    return str(dtype) if dtype.names or not dtype.isnative else dtype.name
+
+
+def raw_bytes(array: Array) -> Bytes:
+    """A contiguous array's memory, not copied."""
+    return array.reshape(-1).view(np.uint8)

@@ -1,0 +1,82 @@
+"""What kernsmith raises and warns. A message names the thing, the cause and the way out."""
+
+import difflib
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+from sys import _getframe
+
+
+class KernsmithError(Exception):
+    """The base of every error that kernsmith raises on purpose."""
+
+
+class UsageError(KernsmithError, ValueError):
+    """A space, kernel, expression or option that cannot mean anything."""
+
+
+class ArgumentError(UsageError, TypeError):
+    """Arguments that do not fit the kernel's signature."""
+
+
+class FormatError(KernsmithError, ValueError):
+    """A file that cannot be read, or that a newer kernsmith wrote."""
+
+
+class DeviceError(KernsmithError, RuntimeError):
+    """A device, driver, compiler or optional package that is missing or unusable."""
+
+
+class CompileError(KernsmithError, RuntimeError):
+    """The compiler refused a source.
+
+    `transient` is true when the machine was the cause (a full disk, a killed compiler), so that
+    the failure must not be remembered.
+    """
+
+    def __init__(self, reason: str, log: str = "", transient: bool = False) -> None:
+        super().__init__(reason, log, transient)
+        self.reason, self.log, self.transient = reason, log, transient
+
+    def __str__(self) -> str:
+        return self.log if self.reason in self.log else f"{self.reason}\n{self.log}".strip()
+
+
+class LaunchError(KernsmithError, RuntimeError):
+    """The device refused a launch. It is still usable."""
+
+
+class DeviceFault(LaunchError):
+    """A kernel faulted while running. The process's context on that device is lost."""
+
+
+class TuningError(KernsmithError, RuntimeError):
+    """A run that found no working configuration."""
+
+
+class KernsmithWarning(UserWarning):
+    """Something that does not stop a run, and that its owner should know."""
+
+
+def warn(message: str) -> None:
+    """Warn at the first line outside this package."""
+    package = str(Path(__file__).parent)
+    frame, level = _getframe(), 1
+    while frame.f_back and frame.f_code.co_filename.startswith(package):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, KernsmithWarning, stacklevel=level)
+
+
+def hint(word: object, known: Iterable[str]) -> str:
+    """The end of a message about an unknown word: its likely spelling, or else the choices."""
+    choices = list(known)
+    folded = {choice.lower(): choice for choice in choices}
+    if close := difflib.get_close_matches(str(word).lower(), folded, n=1):
+        return f" (did you mean {folded[close[0]]}?)"
+    if not choices:
+        return ""
+    return f" (choose from {', '.join(choices[:12])}{', ...' if len(choices) > 12 else ''})"
+
+
+def shorten(text: str, limit: int = 100) -> str:
+    return text if len(text) <= limit else text[: limit - 3] + "..."

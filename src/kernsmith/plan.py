@@ -1,0 +1,97 @@
+"""What to launch, as plain data: one configuration of one kernel on arguments of known form."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TypeAlias
+
+from kernsmith.build import Unit
+from kernsmith.digest import digest, digest_bytes
+from kernsmith.dtypes import DType
+
+Dim3: TypeAlias = tuple[int, int, int]
+ONE: Dim3 = (1, 1, 1)
+
+
+@dataclass(frozen=True)
+class Pointer:
+    """The address of the caller's array at position `argument`."""
+
+    argument: int
+    written: bool
+
+
+@dataclass(frozen=True)
+class Value:
+    """A scalar or struct, in the bytes of its declared type."""
+
+    data: bytes
+    dtype: DType
+
+
+@dataclass(frozen=True)
+class Local:
+    """OpenCL local memory."""
+
+    nbytes: int
+
+
+@dataclass(frozen=True)
+class Null:
+    """A null pointer."""
+
+
+Operand: TypeAlias = Pointer | Value | Local | Null
+
+
+@dataclass(frozen=True)
+class Constant:
+    """The contents of a `__constant__` variable."""
+
+    symbol: str
+    data: bytes = field(repr=False)
+
+    @cached_property
+    def key(self) -> str:
+        return digest(self.symbol, digest_bytes(self.data))
+
+
+@dataclass(frozen=True)
+class Launch:
+    unit: Unit
+    entry: str  # one of the unit's symbols
+    operands: tuple[Operand, ...]
+    grid: Dim3 = ONE  # in blocks, on every backend
+    block: Dim3 = ONE
+    cluster: Dim3 = ONE
+    shared_bytes: int = 0
+    constants: tuple[Constant, ...] = ()
+
+    @property
+    def key(self) -> str:
+        operands = [op.data.hex() if isinstance(op, Value) else repr(op) for op in self.operands]
+        geometry = (self.grid, self.block, self.cluster, self.shared_bytes)
+        return digest(self.unit.key, self.entry, operands, geometry, [c.key for c in self.constants])
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Launches that run in order, and are checked and timed as one."""
+
+    launches: tuple[Launch, ...]
+
+    @property
+    def key(self) -> str:
+        return digest([launch.key for launch in self.launches])
+
+    @property
+    def pointers(self) -> list[int]:
+        """The positions of the arguments that are passed by address."""
+        return sorted({pointer.argument for pointer in self._pointers()})
+
+    @property
+    def written(self) -> list[int]:
+        """The positions of the arguments that a launch may write."""
+        return sorted({pointer.argument for pointer in self._pointers() if pointer.written})
+
+    def _pointers(self) -> list[Pointer]:
+        return [op for launch in self.launches for op in launch.operands if isinstance(op, Pointer)]

@@ -1,0 +1,136 @@
+"""`Space`: named parameters, each with its values, and restrictions on their combinations."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from functools import cached_property
+from itertools import islice
+from types import MappingProxyType
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from kernsmith import values
+from kernsmith.dtypes import Array
+from kernsmith.errors import UsageError, hint
+from kernsmith.space.enumeration import enumerate_rows
+from kernsmith.space.restriction import Condition, Restriction, make_restriction
+from kernsmith.values import Config
+
+MAX_VALUES = 1_000_000
+
+#: A configuration as the index of each parameter's value.
+Point: TypeAlias = tuple[int, ...]
+
+
+class Space:
+    """The configurations of a kernel. A space never changes: `where` returns a new one.
+
+    >>> space = Space(BLOCK=[64, 128, 256], TILE=[1, 2, 4]).where("BLOCK * TILE <= 512")
+    >>> len(space), next(iter(space))
+    (8, {'BLOCK': 64, 'TILE': 1})
+    """
+
+    def __init__(self, parameters: Mapping[str, Any] | None = None, /, **more: Any) -> None:
+        if not isinstance(parameters, Mapping | None):
+            raise UsageError(f"a space takes a mapping from names to values, not {type(parameters).__name__}")
+        given = {**(parameters or {}), **more}
+        self._parameters = {name: _list_values(name, choices) for name, choices in given.items()}
+        self._restrictions: tuple[Restriction, ...] = ()
+
+    @property
+    def parameters(self) -> Mapping[str, tuple[Any, ...]]:
+        """Each parameter's values, in the order given."""
+        return MappingProxyType(self._parameters)
+
+    def where(self, *conditions: Condition | Sequence[Condition]) -> "Space":
+        """The configurations that also satisfy every condition.
+
+        A condition is an expression in a string, a function that takes parameters by name, or a
+        function of one mapping.
+        """
+        flat: list[Any] = [c for each in conditions for c in (each if isinstance(each, list | tuple) else [each])]
+        narrower = Space()
+        narrower._parameters = self._parameters
+        narrower._restrictions = (*self._restrictions, *(make_restriction(c, self._parameters) for c in flat))
+        return narrower
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __iter__(self) -> Iterator[Config]:
+        return (self._config(row.tolist()) for row in self._rows)
+
+    def __contains__(self, config: object) -> bool:
+        point = self._point(config) if isinstance(config, Mapping) else None
+        return point is not None and self._allows(self._config(point))
+
+    def __repr__(self) -> str:
+        sizes = ", ".join(f"{name}: {len(choices)}" for name, choices in self._parameters.items())
+        return f"<Space of {sizes or 'no parameters'}; {len(self._restrictions)} restrictions>"
+
+    # What follows is for the rest of kernsmith, and is not public.
+
+    @cached_property
+    def _rows(self) -> Array:
+        return enumerate_rows(self._parameters, self._restrictions)
+
+    @cached_property
+    def _indices(self) -> dict[str, dict[str, int]]:
+        return {
+            name: {values.identity(value): index for index, value in enumerate(choices)}
+            for name, choices in self._parameters.items()
+        }
+
+    def _config(self, point: Iterable[int]) -> Config:
+        return {name: choices[i] for (name, choices), i in zip(self._parameters.items(), point, strict=True)}
+
+    def _point(self, config: Mapping[str, Any]) -> Point | None:
+        """None if `config` is not a combination of this space's values."""
+        if config.keys() != self._parameters.keys():
+            return None
+        try:
+            return tuple(
+                indices[values.identity(values.normalise(config[name]))] for name, indices in self._indices.items()
+            )
+        except (KeyError, TypeError):
+            return None
+
+    def _allows(self, config: Config) -> bool:
+        try:
+            return all(restriction.holds(config) for restriction in self._restrictions)
+        except Exception:
+            return False
+
+    def _complete(self, given: Mapping[str, Any], what: str) -> Config:
+        """A user's configuration, with one-value parameters filled in. Its values need not be listed."""
+        for name in given:
+            if name not in self._parameters:
+                raise UsageError(f"{what}: no parameter {name}{hint(name, self._parameters)}")
+        missing = [n for n, choices in self._parameters.items() if n not in given and len(choices) > 1]
+        if missing:
+            raise UsageError(f"{what}: give a value for {', '.join(missing)}")
+        return {n: checked_value(n, given.get(n, choices[0])) for n, choices in self._parameters.items()}
+
+
+def checked_value(name: object, value: object) -> Any:
+    if not (isinstance(name, str) and name.isidentifier()):
+        raise UsageError(f"parameter {name!r}: a name is letters, digits and underscores, as in C")
+    try:
+        return values.normalise(value)
+    except TypeError as error:
+        raise UsageError(f"parameter {name}: {error}") from None
+
+
+def _list_values(name: str, choices: Any) -> tuple[Any, ...]:
+    if isinstance(choices, str | type | np.dtype) or not isinstance(choices, Iterable):
+        choices = [choices]
+    listed = [checked_value(name, value) for value in islice(choices, MAX_VALUES + 1)]
+    if not listed:
+        raise UsageError(f"parameter {name} has no values")
+    if len(listed) > MAX_VALUES:
+        raise UsageError(f"parameter {name} has too many values (over {MAX_VALUES:,})")
+    if isinstance(choices, Set):  # a set's order differs between processes
+        listed.sort(key=lambda value: (value if isinstance(value, int | float) else 0, repr(value)))
+    return tuple({values.identity(value): value for value in listed}.values())
