@@ -1,0 +1,41 @@
+"""Compilers and devices: the only code that knows a driver. `contract` says what each provides."""
+
+import functools
+import importlib
+
+from kernsmith.backends.contract import Backend, DeviceInfo
+from kernsmith.errors import DeviceError, UsageError, hint
+
+_PACKAGES = {"cuda": "cuda", "opencl": "opencl", "c": "host", "c++": "host"}
+
+
+@functools.cache
+def get_backend(name: str) -> Backend:
+    """Importing a backend's package is cheap: its driver is loaded on first use."""
+    if name not in _PACKAGES:
+        raise UsageError(f"no backend {name!r}{hint(name, _PACKAGES)}")
+    backend: Backend = importlib.import_module(f"{__name__}.{_PACKAGES[name]}").BACKENDS[name]
+    return backend
+
+
+def find_device(backend: str, choice: int | str | None) -> DeviceInfo:
+    """A device by its number or by part of its name or platform; None is the first."""
+    devices = get_backend(backend).devices()
+    for device in devices:
+        named = isinstance(choice, str) and choice.lower() in f"{device.platform} {device.name}".lower()
+        if named or choice in (None, device.index, str(device.index)):
+            return device
+    listed = "; ".join(f"{device.index}: {device.name}" for device in devices)
+    raise DeviceError(f"{backend} has no device {choice!r} (it has {listed})")
+
+
+def survey() -> dict[str, list[DeviceInfo] | DeviceError]:
+    """Each backend's devices, or why it has none."""
+    found: dict[str, list[DeviceInfo] | DeviceError] = {}
+    for name in _PACKAGES:
+        try:
+            found[name] = get_backend(name).devices()
+            get_backend(name).compiler()
+        except DeviceError as error:
+            found[name] = error
+    return found

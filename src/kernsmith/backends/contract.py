@@ -1,0 +1,99 @@
+"""What every backend provides. `tests/backends/test_contract.py` holds each to it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, Protocol
+
+if TYPE_CHECKING:  # a compile process starts sooner without NumPy
+    from kernsmith.build import Binary, Compiler
+    from kernsmith.comparison import Mismatch, Tolerance
+    from kernsmith.dtypes import Bytes, DType
+    from kernsmith.plan import Constant, Launch
+
+
+@dataclass(frozen=True)
+class DeviceInfo:
+    backend: str
+    index: int
+    name: str
+    kind: Literal["gpu", "cpu", "accelerator"]
+    platform: str
+    driver: str
+    architecture: str  # shared by related models: "sm_90"
+    target: str  # what the backend's compiler is told
+    compute_units: int
+    memory_bytes: int
+    max_threads: int = 1  # in a block
+    max_shared_bytes: int = 0  # for a block
+
+
+@dataclass(frozen=True)
+class Span:
+    """Bytes in a device's memory. What `memory` is, only that device knows."""
+
+    memory: Any
+    offset: int
+    nbytes: int
+
+    def part(self, offset: int, nbytes: int) -> Span:
+        return Span(self.memory, self.offset + offset, nbytes)
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """What happens before each timed run, outside its time."""
+
+    restore: Sequence[tuple[Span, Span]]  # (destination, source)
+    resident: Sequence[Span]  # the arguments, which a warm run finds in L2
+    cold: bool
+
+
+class Module(Protocol):
+    """A binary loaded on a device."""
+
+    def bind(self, launch: Launch, arrays: Mapping[int, Span]) -> Callable[[], Any]:
+        """A call that starts the launch on these arrays. Either may raise LaunchError."""
+
+    def unload(self) -> None: ...
+
+
+class Device(Protocol):
+    """One device, used by one thread. Operations take effect in the order called."""
+
+    def allocate(self, nbytes: int) -> Span:
+        """Memory that kernels may write, aligned to at least 128 bytes."""
+
+    def hold(self, data: Bytes) -> Span:
+        """`data`, wherever this device best copies from it and compares with it."""
+
+    def refresh(self, held: Span, data: Bytes) -> None:
+        """Undo whatever a stray write may have done to what `hold` returned."""
+
+    def copy(self, destination: Span, held: Span) -> None: ...
+
+    def download(self, source: Span, into: Bytes) -> None: ...
+
+    def compare(self, got: Span, held: Span, dtype: DType, tolerance: Tolerance) -> Mismatch | None: ...
+
+    def load(self, binary: Binary, constants: Sequence[Constant]) -> Module: ...
+
+    def run(self, calls: Sequence[Callable[[], Any]], started: Callable[[], None]) -> None:
+        """Run to the end. `started` is called once any compiling that the driver put off is over."""
+
+    def time(self, calls: Sequence[Callable[[], Any]], conditions: Conditions, count: int) -> list[float]:
+        """The seconds of `count` runs, without the latency of launching."""
+
+
+class Backend(Protocol):
+    @property
+    def language(self) -> Literal["cuda", "opencl", "c", "c++"]: ...
+
+    def devices(self) -> list[DeviceInfo]:
+        """At least one, best first; or else DeviceError says what is missing."""
+
+    def compiler(self) -> Compiler:
+        """Raises DeviceError if there is none."""
+
+    def open(self, device: DeviceInfo) -> Device: ...

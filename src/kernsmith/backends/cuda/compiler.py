@@ -1,0 +1,113 @@
+"""Cubins from NVRTC. It needs neither a GPU nor a driver."""
+
+import functools
+import re
+from pathlib import Path
+from typing import Any
+
+from kernsmith.build import Binary, Unit, compile_error
+from kernsmith.digest import digest
+from kernsmith.errors import DeviceError
+from kernsmith.extras import require
+
+_C_HEADERS = ("assert", "float", "limits", "math", "stddef", "stdint", "stdio", "stdlib", "string")
+_TYPE_HEADERS = {"__half": "cuda_fp16.h", "__nv_bfloat16": "cuda_bf16.h", "__nv_fp8": "cuda_fp8.h"}
+# Unmarked functions are device functions, so headers shared with host code compile as they are.
+_OPTIONS = ("--device-as-default-execution-space",)
+
+
+class NvrtcCompiler:
+    def __init__(self) -> None:
+        self.identity = _identity()
+
+    def compile(self, unit: Unit, target: str) -> Binary:
+        nvrtc = require("cuda.bindings.nvrtc", "cuda")
+        _check_target(target)
+        headers = _libc_headers() | {h.name: h.marked().encode(errors="replace") for h in unit.sources.headers}
+        directories = (*unit.sources.search_dirs, *_include_dirs())
+        options = [f"--gpu-architecture={target}", *_OPTIONS, *(f"-I{d}" for d in directories), *unit.options]
+        source = (_type_includes(unit) + unit.text()).encode(errors="replace")
+        names = [name.encode() for name in headers]
+        program = _checked(nvrtc.nvrtcCreateProgram(source, b"<kernel name>", len(names), [*headers.values()], names))
+        try:
+            expressions = {symbol: f"&{symbol}".encode() for symbol in unit.symbols}
+            for expression in expressions.values():
+                _checked(nvrtc.nvrtcAddNameExpression(program, expression))
+            (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [o.encode() for o in options])
+            if status:
+                log = _fetch(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
+                codes = nvrtc.nvrtcResult
+                refused = status in (codes.NVRTC_ERROR_COMPILATION, codes.NVRTC_ERROR_INVALID_OPTION)
+                text = log.rstrip(b"\0").decode(errors="replace")
+                raise compile_error(text or status.name, transient=not refused)
+            lowered = {
+                symbol: _checked(nvrtc.nvrtcGetLoweredName(program, expression)).decode()
+                for symbol, expression in expressions.items()
+            }
+            return Binary(_fetch(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN), lowered)
+        finally:
+            nvrtc.nvrtcDestroyProgram(program)
+
+
+def _checked(result: tuple[Any, ...]) -> Any:
+    if result[0]:
+        raise DeviceError(f"NVRTC failed: {result[0].name}")
+    return result[-1]
+
+
+def _fetch(program: Any, get_size: Any, get: Any) -> bytes:
+    buffer = bytearray(_checked(get_size(program)))
+    _checked(get(program, buffer))
+    return bytes(buffer)
+
+
+def _type_includes(unit: Unit) -> str:
+    """The header of each small float type that arrives as a parameter, since the source cannot know."""
+    given = " ".join([*unit.symbols, *(value for _, value in unit.defines)])
+    return "".join(f"#include <{header}>\n" for name, header in _TYPE_HEADERS.items() if name in given)
+
+
+@functools.cache
+def _check_target(target: str) -> None:
+    supported = _checked(require("cuda.bindings.nvrtc", "cuda").nvrtcGetSupportedArchs())
+    match = re.fullmatch(r"sm_(\d+)[af]?", target)
+    if not match or int(match[1]) not in supported:
+        known = ", ".join(f"sm_{number}" for number in supported)
+        raise DeviceError(f"this NVRTC cannot compile for {target!r}; it knows {known}")
+
+
+@functools.cache
+def _libc_headers() -> dict[str, bytes]:
+    text = Path(__file__).with_name("libc.cuh").read_bytes()
+    return {name: text for stem in _C_HEADERS for name in (f"{stem}.h", f"c{stem}")}
+
+
+@functools.cache
+def _include_dirs() -> tuple[str, ...]:
+    find = require("cuda.pathfinder", "cuda").find_nvidia_header_directory
+    return tuple(dict.fromkeys(filter(None, map(find, ("cudart", "cccl", "nvcc")))))
+
+
+@functools.cache
+def _identity() -> str:
+    """NVRTC's version number omits the patch level, so the library's file stands for it."""
+    try:
+        library = Path(require("cuda.pathfinder", "cuda").load_nvidia_dynamic_lib("nvrtc").abs_path).resolve()
+    except DeviceError:
+        raise
+    except RuntimeError:
+        raise DeviceError('NVRTC was not found: in a kernsmith checkout, run pip install ".[cuda]"') from None
+    versions = [
+        re.findall(rb"#define (?:CUDART|CCCL)_VERSION +(\d+)", path.read_bytes())
+        for directory in _include_dirs()
+        for name in ("cuda_runtime_api.h", "cuda/std/__cccl/version.h")
+        if (path := Path(directory, name)).exists()
+    ]
+    parts = (
+        library.name,
+        library.stat().st_size,
+        str(versions),
+        _OPTIONS,
+        _libc_headers()["math.h"].decode(),
+    )
+    return f"nvrtc {digest(*parts)}"

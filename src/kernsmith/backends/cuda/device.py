@@ -1,0 +1,74 @@
+"""A CUDA device, with one stream. Restoring, comparing and timing all happen on it."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from kernsmith import comparison
+from kernsmith.backends.contract import Conditions, DeviceInfo, Span
+from kernsmith.backends.cuda.compare import Comparer
+from kernsmith.backends.cuda.driver import Allocation, check, cu, primary_context
+from kernsmith.backends.cuda.module import Module, address_of
+from kernsmith.backends.cuda.support import Support
+from kernsmith.backends.cuda.timer import Timer
+from kernsmith.build import Binary
+from kernsmith.comparison import Mismatch, Tolerance
+from kernsmith.dtypes import Bytes, DType
+from kernsmith.errors import DeviceFault
+from kernsmith.plan import Constant
+
+
+class CudaDevice:
+    def __init__(self, info: DeviceInfo) -> None:
+        self._info = info
+        check(cu.cuCtxSetCurrent(primary_context(info.index)), "entering the CUDA context")
+        self._stream = check(cu.cuStreamCreate(cu.CUstream_flags.CU_STREAM_NON_BLOCKING), "making a stream")
+        self._support = Support(info, self._stream)
+        self._comparer = Comparer(self._support)
+        self._timer = Timer(info, self._support, self.copy)
+
+    def allocate(self, nbytes: int) -> Span:
+        return Span(Allocation(nbytes), 0, nbytes)
+
+    def hold(self, data: Bytes) -> Span:
+        held = self.allocate(len(data))
+        self.refresh(held, data)
+        return held
+
+    def refresh(self, held: Span, data: Bytes) -> None:
+        self._transfer(cu.cuMemcpyHtoDAsync, address_of(held), data.ctypes.data, len(data))
+        self._support.synchronize()
+
+    def copy(self, destination: Span, held: Span) -> None:
+        self._transfer(cu.cuMemcpyDtoDAsync, address_of(destination), address_of(held), held.nbytes)
+
+    def download(self, source: Span, into: Bytes) -> None:
+        self._transfer(cu.cuMemcpyDtoHAsync, into.ctypes.data, address_of(source), source.nbytes)
+        self._support.synchronize()
+
+    def compare(self, got: Span, held: Span, dtype: DType, tolerance: Tolerance) -> Mismatch | None:
+        if self._comparer.supports(dtype):
+            return self._comparer.compare(got, held, dtype, tolerance)
+        ours, theirs = np.empty((2, got.nbytes), np.uint8)  # structs, field by field on the host
+        self.download(got, ours)
+        self.download(held, theirs)
+        return comparison.compare(ours.view(dtype), theirs.view(dtype), tolerance)
+
+    def load(self, binary: Binary, constants: Sequence[Constant]) -> Module:
+        return Module(binary, constants, self._info, self._stream)
+
+    def run(self, calls: Sequence[Callable[[], Any]], started: Callable[[], None]) -> None:
+        started()
+        try:
+            for call in calls:
+                call()
+        finally:  # a refusal may be an earlier launch's fault, seen late
+            self._support.synchronize()
+
+    def time(self, calls: Sequence[Callable[[], Any]], conditions: Conditions, count: int) -> list[float]:
+        return self._timer.time(calls, conditions, count)
+
+    def _transfer(self, copy: Any, destination: int, source: int, nbytes: int) -> None:
+        if nbytes:
+            check(copy(destination, source, nbytes, self._stream), "the kernel faulted", DeviceFault)

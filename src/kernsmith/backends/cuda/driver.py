@@ -1,0 +1,87 @@
+"""The CUDA driver: its error codes as exceptions, its devices and their contexts."""
+
+import functools
+from typing import Any
+
+from kernsmith.backends.contract import DeviceInfo
+from kernsmith.errors import DeviceError, KernsmithError
+from kernsmith.extras import require
+
+cu = require("cuda.bindings.driver", "cuda")
+
+
+def explain(status: Any) -> str:
+    status = cu.CUresult(status)
+    _, text = cu.cuGetErrorString(status)
+    return f"{text.decode()} ({status.name})" if text else str(status.name)
+
+
+def check(result: tuple[Any, ...], doing: str, error: type[KernsmithError] = DeviceError) -> Any:
+    """The value of a driver call, which returns (status, *values)."""
+    if result[0]:
+        raise error(f"{doing}: {explain(result[0])}")
+    return result[1] if len(result) == 2 else result[1:]
+
+
+def device_attribute(index: int, name: str) -> int:
+    attribute = getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+    return int(check(cu.cuDeviceGetAttribute(attribute, index), f"reading {name}"))
+
+
+@functools.cache
+def list_devices() -> list[DeviceInfo]:
+    try:
+        check(cu.cuInit(0), "no CUDA device can be used")
+    except DeviceError:
+        raise
+    except RuntimeError:  # cuda-bindings could not load libcuda
+        raise DeviceError("no NVIDIA driver was found, so there is no CUDA device") from None
+    version = check(cu.cuDriverGetVersion(), "reading the driver's version")
+    driver = f"{version // 1000}.{version % 1000 // 10}"
+    if version // 1000 < cu.CUDA_VERSION // 1000:
+        raise DeviceError(f"the NVIDIA driver supports CUDA {driver}; update it to CUDA {cu.CUDA_VERSION // 1000}")
+    return [_describe(index, driver) for index in range(check(cu.cuDeviceGetCount(), "counting devices"))]
+
+
+def target_for(architecture: str) -> str:
+    """From Hopper on, the "a" target adds the chip's own instructions, such as wgmma."""
+    number = architecture.removeprefix("sm_")
+    return f"{architecture}a" if number.isdigit() and int(number) >= 90 else architecture
+
+
+def _describe(index: int, driver: str) -> DeviceInfo:
+    attribute = functools.partial(device_attribute, index)
+    architecture = f"sm_{attribute('COMPUTE_CAPABILITY_MAJOR')}{attribute('COMPUTE_CAPABILITY_MINOR')}"
+    return DeviceInfo(
+        backend="cuda",
+        index=index,
+        name=check(cu.cuDeviceGetName(256, index), "naming the device").partition(b"\0")[0].decode(),
+        kind="gpu",
+        platform="CUDA",
+        driver=driver,
+        architecture=architecture,
+        target=target_for(architecture),
+        compute_units=attribute("MULTIPROCESSOR_COUNT"),
+        memory_bytes=check(cu.cuDeviceTotalMem(index), "reading the memory's size"),
+        max_threads=attribute("MAX_THREADS_PER_BLOCK"),
+        max_shared_bytes=attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
+    )
+
+
+@functools.cache
+def primary_context(index: int) -> Any:
+    """The context that PyTorch, CuPy and the runtime API also use."""
+    list_devices()
+    return check(cu.cuDevicePrimaryCtxRetain(index), f"opening CUDA device {index}")
+
+
+class Allocation:
+    """Device memory in the current context, freed with this object."""
+
+    def __init__(self, nbytes: int) -> None:
+        self.address = 0
+        self.address = int(check(cu.cuMemAlloc(max(nbytes, 1)), f"allocating {nbytes:,} bytes on the GPU"))
+
+    def __del__(self, free: Any = cu.cuMemFree) -> None:
+        if self.address:
+            free(self.address)

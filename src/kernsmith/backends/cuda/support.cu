@@ -1,0 +1,84 @@
+// The kernels with which a CUDA device checks and times other kernels.
+//
+//   gate     holds the stream while the host queues a batch of samples behind it
+//   sweep    reads a buffer through L2: a large one evicts the arguments, the arguments warm it
+//   nothing  is timed to find what a pair of events adds to any kernel
+//   compare  reduces two arrays to (how many numbers disagree, which is worst)
+
+typedef unsigned long long u64;
+
+__device__ u64 nanoseconds() {
+  u64 now;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+  return now;
+}
+
+__global__ void gate(const volatile unsigned *opened, unsigned ticket) {
+  const u64 give_up = nanoseconds() + 5000000000ull;
+  while (*opened != ticket)
+    if (nanoseconds() > give_up) __trap();
+}
+
+__global__ void sweep(const uint4 *data, u64 count) {
+  for (u64 i = blockIdx.x * (u64)blockDim.x + threadIdx.x; i < count; i += gridDim.x * (u64)blockDim.x) {
+    uint4 unused;
+    asm volatile("ld.volatile.global.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(unused.x), "=r"(unused.y), "=r"(unused.z), "=r"(unused.w)
+                 : "l"(data + i));
+  }
+}
+
+__global__ void nothing() {}
+
+// The order of `_KINDS` in compare.py. Floats of 8 and 16 bits are looked up in a table of their values,
+// which serves every such format with no header.
+enum Kind { F32, F64, TABLE8, TABLE16, I8, U8, I16, U16, I32, U32, I64, U64 };
+
+template <typename T>
+__device__ T at(const void *data, u64 i) {
+  return static_cast<const T *>(data)[i];
+}
+
+__device__ u64 bits_at(const void *data, u64 i, int width) {
+  if (width == 4) return at<unsigned>(data, i);
+  if (width == 8) return at<u64>(data, i);
+  return width == 2 ? at<unsigned short>(data, i) : at<unsigned char>(data, i);
+}
+
+__device__ double value_of(u64 bits, int kind, const float *table) {
+  switch (kind) {
+    case F32: return __uint_as_float((unsigned)bits);
+    case F64: return __longlong_as_double((long long)bits);
+    case TABLE8:
+    case TABLE16: return table[bits];
+    case I8: return (signed char)bits;
+    case I16: return (short)bits;
+    case I32: return (int)bits;
+    case I64: return (double)(long long)bits;
+    default: return (double)bits;
+  }
+}
+
+// The rule is that of comparison.py. verdict[0] counts; verdict[1] is the greatest of
+// (the excess's leading 24 bits, the index's complement in 40), so the first of the worst wins.
+__global__ void compare(const void *got, const void *expected, u64 count, const float *table, double rtol,
+                        double atol, u64 *verdict, int kind, int width) {
+  const u64 index_mask = (1ull << 40) - 1;
+  u64 wrong = 0, worst = 0;
+  for (u64 i = blockIdx.x * (u64)blockDim.x + threadIdx.x; i < count; i += gridDim.x * (u64)blockDim.x) {
+    const u64 our_bits = bits_at(got, i, width), their_bits = bits_at(expected, i, width);
+    if (our_bits == their_bits) continue;
+    const double ours = value_of(our_bits, kind, table), theirs = value_of(their_bits, kind, table);
+    const double error = kind >= I8 ? fmax(fabs(ours - theirs), 1.0) : fabs(ours - theirs);
+    const double allowed = atol + rtol * fabs(theirs);
+    if ((isfinite(error) && error <= allowed) || (isnan(ours) && isnan(theirs))) continue;
+    const float excess = allowed > 0 ? error / allowed : 1 + error;
+    const unsigned rank = isnan(excess) ? 0x7f800000u : __float_as_uint(excess);
+    worst = max(worst, (u64)(rank >> 7) << 40 | (index_mask - i));
+    ++wrong;
+  }
+  if (wrong) {
+    atomicAdd(&verdict[0], wrong);
+    atomicMax(&verdict[1], worst);
+  }
+}

@@ -1,0 +1,38 @@
+"""Loads and launches the kernels of `support.cu`."""
+
+import struct
+from pathlib import Path
+from typing import Any
+
+from kernsmith.backends.contract import DeviceInfo
+from kernsmith.backends.cuda.compiler import NvrtcCompiler
+from kernsmith.backends.cuda.driver import check, cu
+from kernsmith.backends.cuda.module import Module, Parameters
+from kernsmith.build import SourceFile, Sources, Unit
+from kernsmith.cache import BinaryCache
+from kernsmith.errors import DeviceFault
+
+_THREADS = 256
+_BLOCKS_PER_MULTIPROCESSOR = 8
+_LAYOUTS = {"gate": "QI", "sweep": "QQ", "nothing": "", "compare": "QQQQddQii"}  # as `struct` spells them
+
+
+class Support:
+    def __init__(self, device: DeviceInfo, stream: Any) -> None:
+        path = Path(__file__).with_name("support.cu")
+        unit = Unit(Sources(SourceFile(path.name, path.read_text(), str(path))), symbols=tuple(_LAYOUTS))
+        module = Module(BinaryCache().build(NvrtcCompiler(), unit, device.target), (), device, stream)
+        self._functions = {name: module.function(name) for name in _LAYOUTS}
+        self._most_blocks = device.compute_units * _BLOCKS_PER_MULTIPROCESSOR
+        self.stream = stream
+
+    def launch(self, name: str, *values: float, items: int = 1, stream: Any = None) -> None:
+        """Queue a kernel, with enough threads to stride over `items`."""
+        parameters = Parameters([struct.pack(c, v) for c, v in zip(_LAYOUTS[name], values, strict=True)])
+        blocks, threads = min(-(-items // _THREADS), self._most_blocks), min(items, _THREADS)
+        geometry = (blocks, 1, 1, threads, 1, 1, 0, stream or self.stream)
+        launched = cu.cuLaunchKernel(self._functions[name], *geometry, parameters.address, 0)
+        check(launched, "the kernel faulted", DeviceFault)
+
+    def synchronize(self) -> None:
+        check(cu.cuStreamSynchronize(self.stream), "the kernel faulted", DeviceFault)

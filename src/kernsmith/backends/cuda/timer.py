@@ -1,0 +1,103 @@
+"""Times kernels with events on a blocked stream.
+
+A batch of samples is queued behind a gate that opens only when the host has finished queueing, so
+the GPU never waits for the host inside a sample:
+
+    gate | restore, sweep, event, kernel, event | restore, sweep, event, kernel, event | ...
+
+Two events around a kernel still read a few microseconds more than the kernel costs in a CUDA graph.
+That surplus is measured once, on an empty kernel, and subtracted.
+"""
+
+import ctypes
+import statistics
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from kernsmith.backends.contract import Conditions, DeviceInfo, Span
+from kernsmith.backends.cuda.driver import Allocation, check, cu, device_attribute
+from kernsmith.backends.cuda.module import address_of
+from kernsmith.backends.cuda.support import Support
+from kernsmith.errors import DeviceFault
+
+# The driver blocks the host once about a thousand operations are queued, and the gate would never open.
+_MAX_QUEUED = 256
+_GRAPH_LAUNCHES = 100
+
+
+class Timer:
+    def __init__(self, device: DeviceInfo, support: Support, copy: Callable[[Span, Span], None]) -> None:
+        self._support, self._stream, self._copy = support, support.stream, copy
+        eviction_bytes = 2 * device_attribute(device.index, "L2_CACHE_SIZE")
+        self._eviction = Span(Allocation(eviction_bytes), 0, eviction_bytes)
+        # Under unified addressing, pinned memory has the same address on the GPU.
+        self._gate = int(check(cu.cuMemHostAlloc(4, cu.CU_MEMHOSTALLOC_DEVICEMAP), "allocating the gate"))
+        self._opened = ctypes.c_uint32.from_address(self._gate)
+        self._opened.value = 0
+        self._events = [check(cu.cuEventCreate(0), "creating an event") for _ in range(_MAX_QUEUED // 2)]
+        self._empty_s, self._surplus_s = self._calibrate()
+
+    def time(self, calls: Sequence[Callable[[], Any]], conditions: Conditions, count: int) -> list[float]:
+        surplus_s = self._surplus_s[conditions.cold]
+        return [max(raw - surplus_s, self._empty_s) for raw in self._raw(calls, conditions, count)]
+
+    def _raw(self, calls: Sequence[Callable[[], Any]], conditions: Conditions, count: int) -> list[float]:
+        operations = len(calls) + len(conditions.restore) + len(conditions.resident) + 3
+        batch = max(1, _MAX_QUEUED // operations)
+        samples: list[float] = []
+        while len(samples) < count:
+            samples += self._batch(calls, conditions, min(batch, count - len(samples)))
+        return samples
+
+    def _batch(self, calls: Sequence[Callable[[], Any]], conditions: Conditions, count: int) -> list[float]:
+        pairs = [self._events[2 * i : 2 * i + 2] for i in range(count)]
+        ticket = (self._opened.value + 1) % 2**32
+        self._support.launch("gate", self._gate, ticket)
+        try:
+            for start, stop in pairs:
+                for destination, source in conditions.restore:
+                    self._copy(destination, source)
+                for span in [self._eviction] if conditions.cold else conditions.resident:
+                    self._sweep(span)
+                cu.cuEventRecord(start, self._stream)
+                for call in calls:
+                    call()
+                cu.cuEventRecord(stop, self._stream)
+        finally:
+            self._opened.value = ticket
+        self._support.synchronize()
+        return [1e-3 * check(cu.cuEventElapsedTime(*pair), "reading a time", DeviceFault) for pair in pairs]
+
+    def _sweep(self, span: Span) -> None:
+        self._support.launch("sweep", address_of(span), span.nbytes // 16, items=max(1, span.nbytes // 16))
+
+    def _calibrate(self) -> tuple[float, dict[bool, float]]:
+        """An empty kernel's time in a graph, and how much more a warm and a cold sample of it read."""
+
+        def nothing() -> None:
+            self._support.launch("nothing")
+
+        # Loading a kernel at its first launch waits for the device, which must not happen behind the gate.
+        nothing()
+        self._sweep(self._eviction)
+        self._support.synchronize()
+        small = [self._eviction.part(0, 1 << 16)]
+        alone = {c: statistics.median(self._raw([nothing], Conditions((), small, c), 41)) for c in (True, False)}
+
+        doing = "capturing a graph"
+        check(cu.cuStreamBeginCapture(self._stream, cu.CUstreamCaptureMode(0)), doing)
+        for _ in range(_GRAPH_LAUNCHES):
+            nothing()
+        graph = check(cu.cuStreamEndCapture(self._stream), doing)
+        executable = check(cu.cuGraphInstantiate(graph, 0), doing)
+
+        def replay() -> None:
+            check(cu.cuGraphLaunch(executable, self._stream), "replaying a graph")
+
+        replay()
+        self._support.synchronize()
+        whole = statistics.median(self._batch([replay], Conditions((), small, False), 1)[0] for _ in range(5))
+        cu.cuGraphExecDestroy(executable)
+        cu.cuGraphDestroy(graph)
+        empty_s = (whole - alone[False]) / (_GRAPH_LAUNCHES - 1)
+        return empty_s, {cold: max(0.0, seconds - empty_s) for cold, seconds in alone.items()}

@@ -1,0 +1,41 @@
+"""C and C++ functions on the CPU, built by the system's compiler, with OpenMP."""
+
+import platform
+from dataclasses import dataclass
+from typing import Literal
+
+from kernsmith import machine
+from kernsmith.backends.contract import Device, DeviceInfo
+from kernsmith.backends.host.compiler import HostCompiler
+from kernsmith.digest import digest
+
+
+@dataclass(frozen=True)
+class HostBackend:
+    language: Literal["c", "c++"]
+
+    def devices(self) -> list[DeviceInfo]:
+        cpu = DeviceInfo(
+            backend=self.language,
+            index=0,
+            name=machine.cpu_name(),
+            kind="cpu",
+            platform="host",
+            driver="",
+            architecture=platform.machine(),
+            target=f"{platform.machine()}-{digest(machine.cpu_features())[:8]}",
+            compute_units=machine.usable_cores(),
+            memory_bytes=machine.memory_bytes(),
+        )
+        return [cpu]
+
+    def compiler(self) -> HostCompiler:
+        return HostCompiler(self.language)
+
+    def open(self, device: DeviceInfo) -> Device:
+        from kernsmith.backends.host.device import HostDevice
+
+        return HostDevice()
+
+
+BACKENDS = {"c": HostBackend("c"), "c++": HostBackend("c++")}

@@ -1,0 +1,83 @@
+"""The CPU as a device."""
+
+import ctypes
+import mmap
+from collections.abc import Callable, Sequence
+from time import perf_counter_ns
+from typing import Any
+
+import numpy as np
+
+from kernsmith import comparison, machine
+from kernsmith.backends.contract import Conditions, Span
+from kernsmith.backends.host.library import Library
+from kernsmith.build import Binary
+from kernsmith.comparison import Mismatch, Tolerance
+from kernsmith.dtypes import Bytes, DType
+from kernsmith.plan import Constant
+
+_FENCE_BYTES = 1 << 20
+_CACHE_LINE = 64
+_CLOCK_STEP_NS = 10  # no run is reported as shorter than the clock can tell
+
+
+def _bytes(span: Span) -> Bytes:
+    memory: Bytes = span.memory
+    return memory[span.offset : span.offset + span.nbytes]
+
+
+class HostDevice:
+    def __init__(self) -> None:
+        self._eviction = np.ones(2 * machine.l2_bytes(), np.uint8)
+
+    def allocate(self, nbytes: int) -> Span:
+        """Between inaccessible pages, so that a long overrun faults before it reaches our own heap."""
+        usable = -(-nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+        memory = np.frombuffer(mmap.mmap(-1, usable + 2 * _FENCE_BYTES, mmap.MAP_PRIVATE), np.uint8)
+        for fence in (0, _FENCE_BYTES + usable):
+            address = ctypes.c_void_p(memory.ctypes.data + fence)
+            ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(_FENCE_BYTES), 0)
+        return Span(memory[_FENCE_BYTES : _FENCE_BYTES + nbytes], 0, nbytes)
+
+    def hold(self, data: Bytes) -> Span:
+        return Span(data, 0, len(data))
+
+    def refresh(self, held: Span, data: Bytes) -> None:
+        """What is held is the caller's read-only mapping itself, which no kernel can change."""
+
+    def copy(self, destination: Span, held: Span) -> None:
+        _bytes(destination)[:] = _bytes(held)
+
+    def download(self, source: Span, into: Bytes) -> None:
+        into[:] = _bytes(source)
+
+    def compare(self, got: Span, held: Span, dtype: DType, tolerance: Tolerance) -> Mismatch | None:
+        return comparison.compare(_bytes(got).view(dtype), _bytes(held).view(dtype), tolerance)
+
+    def load(self, binary: Binary, constants: Sequence[Constant]) -> Library:
+        return Library(binary)
+
+    def run(self, calls: Sequence[Callable[[], Any]], started: Callable[[], None]) -> None:
+        started()
+        for call in calls:
+            call()
+
+    def time(self, calls: Sequence[Any], conditions: Conditions, count: int) -> list[float]:
+        runs, empties = [call.run for call in calls], [call.run_nothing for call in calls]
+        samples, overheads = [], []
+        for _ in range(count):
+            for destination, source in conditions.restore:
+                self.copy(destination, source)
+            for memory in [self._eviction] if conditions.cold else map(_bytes, conditions.resident):
+                memory[::_CACHE_LINE].max()
+            _nanoseconds(empties)  # brings the interpreter and ctypes back into the cache
+            overheads.append(_nanoseconds(empties))
+            samples.append(_nanoseconds(runs))
+        return [max(sample - min(overheads), _CLOCK_STEP_NS) * 1e-9 for sample in samples]
+
+
+def _nanoseconds(calls: list[Callable[[], None]]) -> int:
+    start = perf_counter_ns()
+    for call in calls:
+        call()
+    return perf_counter_ns() - start

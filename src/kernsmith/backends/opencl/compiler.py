@@ -1,0 +1,44 @@
+"""Program binaries from the device's driver. OpenCL compiles only within a context, so this makes one."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from kernsmith.backends.opencl.platforms import all_devices, context_of, pyopencl, target_of
+from kernsmith.build import Binary, Unit, compile_error
+from kernsmith.errors import CompileError, DeviceError, hint
+
+
+class OpenCLCompiler:
+    identity = "opencl"  # the driver's version is part of the target
+
+    def compile(self, unit: Unit, target: str) -> Binary:
+        device = next((device for device in all_devices() if target_of(device) == target), None)
+        if device is None:
+            raise DeviceError(f"OpenCL compiles only for a device that is present, and {target!r} is not")
+        try:
+            with tempfile.TemporaryDirectory(prefix="kernsmith-") as scratch:
+                unit.sources.write_headers(Path(scratch))
+                directories = ([scratch] if unit.sources.headers else []) + list(unit.sources.search_dirs)
+                return _build(unit, device, directories)
+        except OSError as error:
+            raise CompileError(f"cannot write the headers: {error}", transient=True) from None
+
+
+def _build(unit: Unit, device: Any, directories: list[str]) -> Binary:
+    cl = pyopencl()
+    includes = [f'-I "{path}"' if " " in path else f"-I {path}" for path in directories]
+    # The plain class, since pyopencl's wrapper adds a cache, options and warnings of its own.
+    program = cl._Program(context_of(device), unit.text().encode(errors="replace").decode())
+    try:
+        program._build(" ".join([*includes, *unit.options]).encode(), [device])
+    except cl.Error as error:
+        refused = error.code in (cl.status_code.BUILD_PROGRAM_FAILURE, cl.status_code.INVALID_BUILD_OPTIONS)
+        log = program.get_build_info(device, cl.program_build_info.LOG).strip()
+        raise compile_error(log or str(error), transient=not (refused and log)) from None
+    kernels = program.get_info(cl.program_info.KERNEL_NAMES).split(";")
+    for symbol in unit.symbols:
+        if symbol not in kernels:
+            raise CompileError(f"the source has no kernel {symbol}{hint(symbol, filter(None, kernels))}")
+    image = bytes(program.get_info(cl.program_info.BINARIES)[0])
+    return Binary(image, {symbol: symbol for symbol in unit.symbols})

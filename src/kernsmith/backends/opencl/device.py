@@ -1,0 +1,130 @@
+"""An OpenCL device, with one in-order queue whose events give the times."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from kernsmith import comparison, machine
+from kernsmith.backends.contract import Conditions, DeviceInfo, Span
+from kernsmith.backends.opencl.platforms import all_devices, context_of, pyopencl
+from kernsmith.backends.opencl.program import Program
+from kernsmith.build import Binary
+from kernsmith.comparison import Mismatch, Tolerance
+from kernsmith.dtypes import Bytes, DType
+from kernsmith.errors import DeviceError, DeviceFault
+from kernsmith.plan import Constant
+
+cl = pyopencl()
+
+# Drivers report their L1 as "the" cache, so a GPU's eviction buffer is sized for the largest there are.
+_GPU_EVICTION_BYTES = 256 << 20
+
+
+class _Memory:
+    def __init__(self, context: Any, nbytes: int) -> None:
+        try:
+            self.buffer = cl.Buffer(context, cl.mem_flags.READ_WRITE, nbytes)
+        except cl.Error as error:
+            raise DeviceError(f"cannot allocate {nbytes:,} bytes on the device: {error}") from None
+        self._parts: dict[int, Any] = {}
+
+    def sub_buffer(self, offset: int) -> Any:
+        """The same object for the same offset, so that an array passed twice is one buffer."""
+        if offset not in self._parts:
+            self._parts[offset] = self.buffer.get_sub_region(offset, self.buffer.size - offset)
+        return self._parts[offset]
+
+
+class _Held:
+    """Compared on the host. Copied from the device's own memory, where it has any."""
+
+    def __init__(self, data: Bytes) -> None:
+        self.data = data
+        self.resident: _Memory | None = None
+
+
+@contextlib.contextmanager
+def _faults() -> Iterator[None]:
+    try:
+        yield
+    except cl.Error as error:
+        raise DeviceFault(f"the kernel failed on the device: {error}") from None
+
+
+class OpenCLDevice:
+    def __init__(self, info: DeviceInfo) -> None:
+        device = all_devices()[info.index]
+        self._context = context_of(device)
+        self._queue = cl.CommandQueue(self._context, properties=cl.command_queue_properties.PROFILING_ENABLE)
+        self._is_cpu = info.kind == "cpu"
+        self._compiles_at_launch = info.platform == "Portable Computing Language"
+        wanted = 2 * machine.l2_bytes() * info.compute_units if self._is_cpu else _GPU_EVICTION_BYTES
+        self._eviction = _Memory(self._context, min(wanted, device.max_mem_alloc_size // 4) & ~3)
+
+    def allocate(self, nbytes: int) -> Span:
+        return Span(_Memory(self._context, nbytes), 0, nbytes)
+
+    def hold(self, data: Bytes) -> Span:
+        return Span(_Held(data), 0, len(data))
+
+    def refresh(self, held: Span, data: Bytes) -> None:
+        held.memory.resident = None
+
+    def copy(self, destination: Span, held: Span) -> None:
+        source: _Held = held.memory
+        place = {"dest": destination.memory.buffer, "dst_offset": destination.offset}
+        with _faults():
+            if self._is_cpu:
+                cl.enqueue_copy(self._queue, src=_held_bytes(held), **place)
+                return
+            if source.resident is None:
+                source.resident = _Memory(self._context, len(source.data))
+                cl.enqueue_copy(self._queue, source.resident.buffer, source.data)
+            origin = {"src": source.resident.buffer, "src_offset": held.offset}
+            cl.enqueue_copy(self._queue, byte_count=held.nbytes, **origin, **place)
+
+    def download(self, source: Span, into: Bytes) -> None:
+        if source.nbytes:
+            with _faults():
+                cl.enqueue_copy(self._queue, into, source.memory.buffer, src_offset=source.offset)
+
+    def compare(self, got: Span, held: Span, dtype: DType, tolerance: Tolerance) -> Mismatch | None:
+        ours = np.empty(got.nbytes, np.uint8)
+        self.download(got, ours)
+        return comparison.compare(ours.view(dtype), _held_bytes(held).view(dtype), tolerance)
+
+    def load(self, binary: Binary, constants: Sequence[Constant]) -> Program:
+        return Program(binary, self._queue)
+
+    def run(self, calls: Sequence[Callable[[], Any]], started: Callable[[], None]) -> None:
+        if not self._compiles_at_launch:
+            started()
+        events = [call() for call in calls]
+        with _faults():
+            if self._compiles_at_launch:  # PoCL builds the kernel again for each block shape
+                self._queue.flush()
+                while events[0].command_execution_status > cl.command_execution_status.RUNNING:
+                    time.sleep(0.001)
+                started()
+            cl.wait_for_events(events)
+
+    def time(self, calls: Sequence[Callable[[], Any]], conditions: Conditions, count: int) -> list[float]:
+        runs = []
+        with _faults():
+            for _ in range(count):
+                for destination, source in conditions.restore:
+                    self.copy(destination, source)
+                if conditions.cold:
+                    eviction = self._eviction.buffer
+                    cl.enqueue_fill_buffer(self._queue, eviction, np.uint32(0), 0, eviction.size)
+                runs.append([call() for call in calls])
+            cl.wait_for_events(runs[-1])
+            return [max(1, sum(e.profile.end - e.profile.start for e in events)) * 1e-9 for events in runs]
+
+
+def _held_bytes(held: Span) -> Bytes:
+    data: Bytes = held.memory.data
+    return data[held.offset : held.offset + held.nbytes]

@@ -1,0 +1,61 @@
+"""The OpenCL devices of every platform, in one numbering."""
+
+import contextlib
+import functools
+from typing import Any, Literal
+
+from kernsmith.backends.contract import DeviceInfo
+from kernsmith.errors import DeviceError
+from kernsmith.extras import require
+
+
+def pyopencl() -> Any:
+    return require("pyopencl", "cpu")
+
+
+@functools.cache
+def all_devices() -> list[Any]:
+    """GPUs, then accelerators, then CPUs."""
+    cl = pyopencl()
+    devices = []
+    with contextlib.suppress(cl.Error):  # having no platform, or no device, is an error in OpenCL
+        for platform in cl.get_platforms():
+            with contextlib.suppress(cl.Error):
+                devices += platform.get_devices()
+    if not devices:
+        raise DeviceError(
+            'no OpenCL device was found: install a driver, or pip install "pyopencl[pocl]" to use the CPU'
+        )
+    return sorted(devices, key=lambda device: ("gpu", "accelerator", "cpu").index(_kind(device)))
+
+
+def _kind(device: Any) -> Literal["gpu", "cpu", "accelerator"]:
+    types = pyopencl().device_type
+    return "gpu" if device.type & types.GPU else "cpu" if device.type & types.CPU else "accelerator"
+
+
+def target_of(device: Any) -> str:
+    """A program binary holds for one device model under one driver, which is also its compiler."""
+    return " | ".join((device.platform.version, device.name, device.version, device.driver_version))
+
+
+def describe(index: int, device: Any) -> DeviceInfo:
+    return DeviceInfo(
+        backend="opencl",
+        index=index,
+        name=device.name.strip(),
+        kind=_kind(device),
+        platform=device.platform.name,
+        driver=device.driver_version,
+        architecture=f"{device.vendor.strip()} {_kind(device)}",
+        target=target_of(device),
+        compute_units=device.max_compute_units,
+        memory_bytes=device.global_mem_size,
+        max_threads=device.max_work_group_size,
+        max_shared_bytes=device.local_mem_size,
+    )
+
+
+@functools.cache
+def context_of(device: Any) -> Any:
+    return pyopencl().Context([device])

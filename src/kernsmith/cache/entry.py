@@ -1,0 +1,35 @@
+"""The bytes of one cache entry: a checksum line, a line of JSON, then the binary's image."""
+
+import hashlib
+import json
+
+from kernsmith.build import Binary
+from kernsmith.errors import CompileError
+
+#: Names the subdirectory too, so that releases with different formats can share a cache.
+VERSION = "v1"
+
+
+def _checksum(key: str, body: bytes) -> bytes:
+    """Covers the key as well, so that an entry under another's name is not whole."""
+    return hashlib.sha256(key.encode() + body).hexdigest().encode()
+
+
+def pack(key: str, result: Binary | CompileError) -> bytes:
+    if isinstance(result, Binary):
+        body = json.dumps({"names": result.names}).encode() + b"\n" + result.image
+    else:
+        body = json.dumps({"reason": result.reason, "log": result.log}).encode() + b"\n"
+    return _checksum(key, body) + b"\n" + body
+
+
+def unpack(key: str, data: bytes) -> Binary | CompileError | None:
+    """None if the entry is damaged."""
+    checksum, _, body = data.partition(b"\n")
+    if checksum != _checksum(key, body):
+        return None
+    line, _, image = body.partition(b"\n")
+    fields = json.loads(line)
+    if "names" in fields:
+        return Binary(image, fields["names"])
+    return CompileError(fields["reason"], fields["log"])
