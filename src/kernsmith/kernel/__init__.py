@@ -1,0 +1,1 @@
+"""A kernel as its author describes it, and the plan for one configuration on given arguments."""

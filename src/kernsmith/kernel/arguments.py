@@ -1,0 +1,156 @@
+"""The caller's arguments, matched to a signature."""
+
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from kernsmith import dtypes
+from kernsmith.dtypes import DType
+from kernsmith.errors import ArgumentError
+from kernsmith.kernel import scalars
+from kernsmith.kernel.arrays import ArrayView, to_numpy, view_of
+from kernsmith.kernel.geometry import Extent, Formula
+from kernsmith.kernel.syntax.ctype import CType
+from kernsmith.kernel.syntax.declarations import Parameter
+from kernsmith.plan import Local, Null, Operand, Pointer
+
+
+@dataclass(frozen=True)
+class LocalMemory:
+    """Stands for an OpenCL `__local` pointer among the arguments: `LocalMemory("BLOCK * 4")`."""
+
+    nbytes: Extent
+
+
+class Arguments:
+    """The arguments of one call."""
+
+    def __init__(self, kernel: str, values: Sequence[Any]) -> None:
+        if not isinstance(values, list | tuple):
+            raise ArgumentError(f"the arguments of {kernel} must be a list, not {type(values).__name__}")
+        self._kernel = kernel
+        pyopencl_local: Any = getattr(sys.modules.get("pyopencl"), "LocalMemory", ())
+        self.values = [LocalMemory(v.size) if isinstance(v, pyopencl_local) else v for v in values]
+        self.views: dict[int, ArrayView] = {}
+        self._local: dict[int, Formula] = {}
+        for position, value in enumerate(self.values):
+            with self._naming(Parameter(str(position), "", CType())):
+                if view := view_of(value):
+                    self.views[position] = view
+            if isinstance(value, LocalMemory):
+                self._local[position] = Formula(value.nbytes, "local memory")
+
+    @property
+    def dtypes(self) -> list[DType | None]:
+        """What template type parameters are deduced from: the arrays."""
+        return [self.views[i].spec.dtype if i in self.views else None for i in range(len(self.values))]
+
+    def match(self, parameters: Sequence[Parameter] | None) -> "Matched":
+        """With no parameters known, the arguments are taken at their word and named arg0, arg1, ..."""
+        if parameters is None:
+            parameters = [Parameter(f"arg{position}", "", CType()) for position in range(len(self.values))]
+        self._check_count(parameters)
+        operands: list[Operand | Formula] = []
+        scope: dict[str, Any] = {}
+        for position, parameter in enumerate(parameters):
+            with self._naming(parameter):
+                operand, scope[parameter.name] = self._operand(position, parameter.type)
+            operands.append(operand)
+        self._check_restrict(parameters, operands)
+        return Matched(tuple(parameter.name for parameter in parameters), tuple(operands), scope)
+
+    def _operand(self, position: int, ctype: CType) -> tuple[Operand | Formula, Any]:
+        value, view = self.values[position], self.views.get(position)
+        if position in self._local or ctype.local:
+            if position not in self._local or not (ctype.local or ctype == CType()):
+                raise ArgumentError("ks.LocalMemory(nbytes) goes with OpenCL's __local pointers, and only there")
+            return self._local[position], value
+        if view and (ctype.pointer or (ctype.dtype is None and view.spec.shape)):
+            _check_array(view, ctype)
+            return Pointer(position, written=not ctype.const), view.spec
+        if value is None and (ctype.pointer or ctype.dtype is None):
+            return Null(), None
+        if ctype.pointer:
+            raise ArgumentError(f"it is {scalars.kind_of(value)}, not a NumPy, PyTorch or CuPy array")
+        if view:
+            if view.spec.size != ctype.lanes:
+                raise ArgumentError(f"it is a {view.spec.dtype} array of shape {view.spec.shape}, not a scalar")
+            flat = to_numpy(value).reshape(-1)
+            value = flat if ctype.lanes > 1 else flat[0]
+        return scalars.convert(value, ctype), value.item() if isinstance(value, np.generic) else value
+
+    def _check_count(self, parameters: Sequence[Parameter]) -> None:
+        given, wanted = len(self.values), len(parameters)
+        if given != wanted:
+            declared = ", ".join(parameter.declared for parameter in parameters)
+            missing = ", ".join(parameter.name for parameter in parameters[given:])
+            raise ArgumentError(
+                f"{self._kernel}({declared}) takes {wanted} arguments, and was given {given}"
+                + (f": {missing} missing" if missing else "")
+            )
+
+    def _check_restrict(self, parameters: Sequence[Parameter], operands: Sequence[object]) -> None:
+        for a, b in combinations([op for op in operands if isinstance(op, Pointer)], 2):
+            first, second = parameters[a.argument], parameters[b.argument]
+            promised = (first.type.restrict or second.type.restrict) and (a.written or b.written)
+            if promised and self.views[a.argument].overlaps(self.views[b.argument]):
+                raise ArgumentError(
+                    f"arguments {first.name} and {second.name} of {self._kernel} alias the same memory, "
+                    "which restrict promises they do not; pass a copy"
+                )
+
+    @contextmanager
+    def _naming(self, parameter: Parameter) -> Iterator[None]:
+        try:
+            yield
+        except ArgumentError as error:
+            declared = f" ({parameter.declared})" if parameter.declared else ""
+            raise ArgumentError(f"argument {parameter.name} of {self._kernel}{declared}: {error}") from None
+
+
+@dataclass(frozen=True)
+class Matched:
+    names: tuple[str, ...]
+    _operands: tuple[Operand | Formula, ...]
+    scope: dict[str, Any]  # scalars by value, arrays by description
+
+    def operands(self, scope: Mapping[str, Any]) -> tuple[Operand, ...]:
+        return tuple(Local(op.count(scope, least=1)) if isinstance(op, Formula) else op for op in self._operands)
+
+
+def _check_array(view: ArrayView, ctype: CType) -> None:
+    dtype = view.spec.dtype
+    if dtype.hasobject or not dtype.isnative:
+        raise ArgumentError(f"it holds {'Python objects' if dtype.hasobject else 'byte-swapped numbers'} ({dtype})")
+    if ctype.dtype is not None and not _holds(dtype, ctype.dtype, ctype):
+        raise ArgumentError(f"it is a {dtypes.label(dtype)} array, where {dtypes.label(ctype.dtype)} is declared")
+    if not view.contiguous:
+        cause = "is in Fortran order" if view.fortran else f"is a strided view (strides {view.strides})"
+        same_memory = "its transpose, which is the same memory, or " if view.fortran else ""
+        raise ArgumentError(f"it {cause}, and the kernel gets only a pointer; pass {same_memory}a contiguous copy")
+
+
+def _holds(given: DType, declared: DType, ctype: CType) -> bool:
+    if declared.names:
+        return _leaves(given) == _leaves(declared) and given.itemsize == declared.itemsize
+    if given.names or given.kind == "c":
+        if ctype.lanes > 1 or given.names:
+            return {dtype for _, dtype in _leaves(given)} == {dtype for _, dtype in _leaves(declared)}
+    elif declared.kind in "iu" and declared.itemsize == 1:
+        return given == declared or given.kind in "bS" or (ctype.is_char and given == np.uint8)
+    return given == declared
+
+
+def _leaves(dtype: DType, offset: int = 0) -> list[tuple[int, DType]]:
+    """The offset and type of each number in a dtype."""
+    if dtype.fields:
+        return [leaf for field in dtype.fields.values() for leaf in _leaves(field[0], offset + field[1])]
+    part = dtype.base if dtype.subdtype else np.finfo(dtype).dtype if dtype.kind == "c" else None
+    if part is None:
+        return [(offset, np.dtype(np.int8) if dtype.itemsize == 1 and dtype.kind in "biu" else dtype)]
+    return [leaf for start in range(0, dtype.itemsize, part.itemsize) for leaf in _leaves(part, offset + start)]

@@ -1,0 +1,107 @@
+"""`Kernel`: a source, its open choices and how to launch it."""
+
+import copy
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from kernsmith.backends import get_backend
+from kernsmith.errors import UsageError
+from kernsmith.kernel.arrays import to_numpy
+from kernsmith.kernel.geometry import Extent, Formula, Shape
+from kernsmith.kernel.options import parse_options
+from kernsmith.plan import Constant
+from kernsmith.space.space import Space, checked_value
+
+Source: TypeAlias = str | os.PathLike[str] | Callable[[Mapping[str, Any]], str | os.PathLike[str]]
+
+_NAME = re.compile(r"(::)?\w+(::\w+)*\s*(<.*>)?")
+
+
+class Kernel:
+    """A kernel with open choices. Nothing is read or compiled until it is tuned or launched.
+
+    Args:
+        source: Text, a path, or a function from a configuration to either.
+        name: The function, perhaps with a namespace and template arguments: `"blas::axpy<float, TILE>"`.
+        backend: "cuda", "opencl", "c" or "c++".
+        space: Its parameters. Each arrives as the template argument of that name, or else as a define.
+        block: Threads in a block: an int, an expression over parameters and arguments, a function of
+            one mapping of those, or a tuple of up to three. Unused on the host.
+        grid: Blocks in the grid, likewise, on OpenCL too.
+        cluster: Blocks in a CUDA cluster, likewise.
+        shared_bytes: CUDA dynamic shared memory for a block.
+        constants: The contents of CUDA `__constant__` variables, by name; copied now.
+        defines: Values that arrive as parameters do, and are not tuned.
+        options: For the compiler.
+        include_dirs: Searched for headers, after the directory of the file that includes them.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        name: str,
+        *,
+        backend: str = "cuda",
+        space: Space | Mapping[str, Any] | None = None,
+        block: Shape | None = None,
+        grid: Shape | None = None,
+        cluster: Shape | None = None,
+        shared_bytes: Extent | None = None,
+        constants: Mapping[str, Any] | None = None,
+        defines: Mapping[str, Any] | None = None,
+        options: str | Iterable[str] = (),
+        include_dirs: Iterable[str | Path] = (),
+    ) -> None:
+        if not (isinstance(name, str) and _NAME.fullmatch(name.strip())):
+            raise UsageError(f"{name!r:.60} is not a function's name: write Kernel(source, name, ...)")
+        self.name, self.backend = name.strip(), backend
+        self.space = space if isinstance(space, Space) else Space(space)
+        self._language = get_backend(backend).language
+        self._source = source if callable(source) else checked_source(source)
+        self._options = parse_options(options, include_dirs, self._language)
+        self._defines = {key: checked_value(key, value) for key, value in (defines or {}).items()}
+        if both := [key for key in self.space.parameters if key in self._defines | self._options.defines]:
+            raise UsageError(f"{both[0]} is both a parameter and a define")
+
+        for role, given in {"cluster": cluster, "shared_bytes": shared_bytes, "constants": constants}.items():
+            if given and self._language != "cuda":
+                raise UsageError(f"{role} is for CUDA; with {backend}, pass arrays and ks.LocalMemory as arguments")
+        if self._language in ("c", "c++"):
+            block = grid = 1
+        if block is None or grid is None:
+            raise UsageError(f"a {backend} kernel needs block= (threads in a block) and grid= (blocks)")
+        self._block, self._grid = Formula(block, "block"), Formula(grid, "grid")
+        self._cluster = Formula(cluster or 1, "cluster")
+        self._shared_bytes = Formula(shared_bytes or 0, "shared_bytes")
+        self._constants = {symbol: _typed(symbol, data) for symbol, data in (constants or {}).items()}
+        self._constant_bytes = tuple(Constant(symbol, data.tobytes()) for symbol, data in self._constants.items())
+
+    def __repr__(self) -> str:
+        return f"<Kernel {self.name} for {self.backend}>"
+
+    def _over(self, space: Space) -> "Kernel":
+        """The same kernel with another space."""
+        other = copy.copy(self)
+        other.space = space
+        return other
+
+
+def checked_source(source: object) -> str | Path:
+    if isinstance(source, os.PathLike):
+        return Path(source).absolute()
+    if not isinstance(source, str):
+        raise UsageError(f"a source is text or a pathlib.Path, not {type(source).__name__}")
+    if re.fullmatch(r"[^\n{;#]*\.\w{1,3}", source):
+        raise UsageError(f"the source {source!r} looks like a file's name: pass pathlib.Path({source!r})")
+    return source
+
+
+def _typed(symbol: str, data: Any) -> np.ndarray[Any, Any]:
+    if not hasattr(data, "dtype"):
+        raise UsageError(f"the constant {symbol} needs a dtype: pass an array or a NumPy scalar")
+    return to_numpy(data).copy()

@@ -1,0 +1,195 @@
+"""C types as dtypes, and back."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from kernsmith import dtypes
+from kernsmith.dtypes import DType
+from kernsmith.errors import UsageError
+from kernsmith.kernel.syntax.tokens import closing
+
+
+@dataclass(frozen=True)
+class CType:
+    """`dtype` is that of the value, or of what a pointer points to; None is unknown, or void."""
+
+    dtype: DType | None = None
+    lanes: int = 1  # of a vector type, whose `dtype` is one lane's
+    pointer: bool = False
+    const: bool = False
+    restrict: bool = False
+    local: bool = False
+    is_char: bool = False  # plain char, whose signedness is the compiler's choice
+
+
+_INTEGERS = {"char": "int8", "short": "int16", "int": "int32", "long": "int64", "longlong": "int64"}
+_LANES = {
+    **_INTEGERS,
+    **{f"u{name}": f"u{dtype}" for name, dtype in _INTEGERS.items()},
+    "half": "float16",
+    "__half": "float16",
+    "float": "float32",
+    "double": "float64",
+    "__nv_bfloat16": "bfloat16",
+    "nv_bfloat16": "bfloat16",
+}
+_NAMED = {
+    **_LANES,
+    **{f"{sign}int{bits}_t": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)},
+    "size_t": "uint64",
+    "uintptr_t": "uint64",
+    "ssize_t": "int64",
+    "ptrdiff_t": "int64",
+    "intptr_t": "int64",
+    "bool": "bool",
+    "_Bool": "bool",
+    "_Float16": "float16",
+    "__fp16": "float16",
+    "__bf16": "bfloat16",
+    "__nv_fp8_e4m3": "float8_e4m3fn",
+    "__nv_fp8_e5m2": "float8_e5m2",
+    "cuComplex": "complex64",
+    "cuFloatComplex": "complex64",
+    "cuDoubleComplex": "complex128",
+    "cfloat_t": "complex64",
+    "cdouble_t": "complex128",
+}
+_ARITHMETIC = {"signed", "unsigned", "char", "short", "int", "long", "float", "double", "_Complex", "complex"}
+_CONST = {"const", "__constant", "constant"}
+_RESTRICT = {"restrict", "__restrict", "__restrict__"}
+_LOCAL = {"__local", "local"}
+_IGNORED = {
+    "volatile",
+    "register",
+    "struct",
+    "class",
+    "enum",
+    "typename",
+    "__grid_constant__",
+    "__global",
+    "__private",
+}
+_OPENCL_ONLY = {"global", "private", "constant", "local"}  # ordinary names in the other languages
+
+
+def split_declarator(tokens: Sequence[str], language: str) -> tuple[list[str], str | None, list[list[str]]]:
+    """`const float *x[4]` as its type's tokens, its name, and the tokens of each array length."""
+    rest, lengths = list(tokens), []
+    while "[" in rest:
+        start = rest.index("[")
+        end = closing(rest, start)
+        lengths.append(rest[start + 1 : end])
+        del rest[start : end + 1]
+    if rest[-1:] == [")"] and rest.count("(") == 1:  # float (*rows)[N]
+        rest = [token for token in rest if token not in "()"]
+    words = [token for token in rest if token.isidentifier() and not _is_qualifier(token, language)]
+    named = len(words) > 1 and rest[-1] == words[-1] and rest[-1] not in _ARITHMETIC and rest[-2] != "::"
+    return (rest[:-1], rest[-1], lengths) if named else (rest, None, lengths)
+
+
+def _is_qualifier(token: str, language: str) -> bool:
+    if token in _OPENCL_ONLY:
+        return language == "opencl"
+    return token in _CONST or token in _RESTRICT or token in _LOCAL or token in _IGNORED
+
+
+def resolve(tokens: Sequence[str], aliases: Mapping[str, CType], language: str) -> CType:
+    """The type that `tokens` spell. A reference counts as a pointer."""
+    words = [token for token in tokens if not _is_qualifier(token, language)]
+    stars = [index for index, token in enumerate(tokens) if token in ("*", "&")]
+    base = _base([word for word in words if word not in ("*", "&")], aliases, language)
+    if len(stars) + base.pointer > 1:
+        return CType(pointer=True)
+    qualifiers = {token for token in tokens[: stars[0] if stars else None] if _is_qualifier(token, language)}
+    return replace(
+        base,
+        pointer=base.pointer or bool(stars),
+        const=base.const or (not base.pointer and bool(qualifiers & _CONST)),
+        restrict=base.restrict or bool(_RESTRICT.intersection(tokens)),
+        local=base.local or bool(qualifiers & _LOCAL),
+    )
+
+
+def _base(words: list[str], aliases: Mapping[str, CType], language: str) -> CType:
+    if words and _ARITHMETIC.issuperset(words):
+        return _arithmetic(words)
+    last = words.index("<") if "<" in words else len(words)
+    name, arguments = words[last - 1] if last else "", words[last + 1 : -1]
+    if name == "complex" and arguments:
+        part = resolve(arguments, aliases, language).dtype
+        return CType(np.result_type(part, np.complex64)) if part is not None and part.kind == "f" else CType()
+    if arguments:
+        return CType()
+    if name in aliases:
+        return aliases[name]
+    if name in _NAMED:
+        return CType(dtypes.named(_NAMED[name]))
+    for lanes in (2, 3, 4, 8, 16):
+        if (lane := name.removesuffix(str(lanes))) != name and lane in _LANES:
+            return CType(dtypes.named(_LANES[lane]), 4 if (lanes, language) == (3, "opencl") else lanes)
+    return CType()
+
+
+def _arithmetic(words: list[str]) -> CType:
+    if "float" in words or "double" in words:
+        real = np.dtype("float32" if "float" in words else "longdouble" if "long" in words else "float64")
+        return CType(np.result_type(real, np.complex64) if {"_Complex", "complex"} & set(words) else real)
+    size = next((word for word in ("char", "short", "long") if word in words), "int")
+    return CType(np.dtype(("u" if "unsigned" in words else "") + _INTEGERS[size]), is_char=words == ["char"])
+
+
+_SPELLINGS = {
+    "float32": "float",
+    "float64": "double",
+    "bool": "bool",
+    "int8": "signed char",
+    "int16": "short",
+    "int32": "int",
+    "int64": "long long",
+    "uint8": "unsigned char",
+    "uint16": "unsigned short",
+    "uint32": "unsigned",
+    "uint64": "unsigned long long",
+}
+_HOST = {
+    "float16": "_Float16",
+    "bfloat16": "__bf16",
+    "complex64": "float _Complex",
+    "complex128": "double _Complex",
+}
+_DIALECTS = {
+    "cuda": {
+        "float16": "__half",
+        "bfloat16": "__nv_bfloat16",
+        "complex64": "float2",
+        "complex128": "double2",
+        "float8_e4m3fn": "__nv_fp8_e4m3",
+        "float8_e5m2": "__nv_fp8_e5m2",
+    },
+    "opencl": {
+        "float16": "half",
+        "complex64": "float2",
+        "complex128": "double2",
+        "int8": "char",
+        "int64": "long",
+        "uint64": "ulong",
+    },
+    "c": {**_HOST, "bool": "_Bool"},
+    "c++": _HOST,
+}
+
+
+def spell_value(value: object, language: str) -> str:
+    """A parameter's value as source text."""
+    if isinstance(value, bool):
+        return str(int(value))
+    if isinstance(value, tuple):
+        return ", ".join(spell_value(item, language) for item in value)
+    if isinstance(value, np.dtype):
+        if spelling := (_SPELLINGS | _DIALECTS[language]).get(value.name):
+            return spelling
+        raise UsageError(f"the {language} backend has no type for {value.name}")
+    return re.sub(r"^(-?)inf$", r"(\g<1>1.0 / 0.0)", repr(value)) if isinstance(value, float) else str(value)

@@ -1,0 +1,171 @@
+"""Finds a function's declaration, and the type names that it may use, in preprocessed tokens."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from kernsmith.kernel.syntax import integers
+from kernsmith.kernel.syntax.ctype import CType, resolve, split_declarator
+from kernsmith.kernel.syntax.preprocess import BODY
+from kernsmith.kernel.syntax.tokens import closing, spell, split
+
+_ATTRIBUTES = frozenset(
+    {
+        "__attribute__",
+        "__declspec",
+        "__launch_bounds__",
+        "__cluster_dims__",
+        "__maxnreg__",
+        "__align__",
+        "alignas",
+    }
+)
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    declared: str  # as written, for messages
+    type: CType
+
+
+@dataclass(frozen=True)
+class TemplateParameter:
+    name: str
+    is_type: bool
+    default: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Declaration:
+    template: tuple[TemplateParameter, ...]
+    parameters: list[list[str]]
+    aliases: Mapping[str, CType]
+
+    def resolve(self, types: Mapping[str, list[str]], language: str) -> tuple[Parameter, ...]:
+        """The parameters, given the tokens of each template type argument that is known."""
+        aliases = dict(self.aliases)
+        for each in self.template:
+            aliases[each.name] = resolve(types.get(each.name, each.default), aliases, language)
+        parameters = []
+        for position, tokens in enumerate(self.parameters):
+            type_tokens, name, lengths = split_declarator(tokens, language)
+            decays = bool(lengths) and "(" not in tokens
+            ctype = resolve(type_tokens + ["*"] * decays, aliases, language)
+            parameters.append(Parameter(name or f"arg{position}", spell(tokens), ctype))
+        return tuple(parameters)
+
+
+def find(tokens: list[str], path: list[str], language: str) -> Declaration | None:
+    """The function that `path` names (`["blas", "axpy"]`); None if there is not exactly one."""
+    aliases: dict[str, CType] = {}
+    found: dict[bool, list[Declaration]] = {True: [], False: []}
+    for scope, statement in _statements(tokens):
+        plain = _without_attributes(statement)
+        template, plain = _split_template(plain)
+        start = plain.index("(") if "(" in plain else 0
+        if plain[:1] in (["typedef"], ["using"], ["struct"]) and not (start and BODY in plain[-1:]):
+            if not template:
+                _note_alias(plain, aliases, language, exact=len(plain) == len(statement))
+        elif start and plain[start - 1] == path[-1] and scope[len(scope) + 1 - len(path) :] == path[:-1]:
+            parameters = [split(run, "=")[0] for run in split(plain[start + 1 : closing(plain, start)]) if run]
+            declaration = Declaration(template, [] if parameters == [["void"]] else parameters, dict(aliases))
+            found[BODY in plain].append(declaration)
+    candidates = found[True] or found[False]
+    return candidates[0] if len(candidates) == 1 else None
+
+
+def _statements(tokens: list[str]) -> Iterator[tuple[list[str], list[str]]]:
+    """Each declaration at namespace level, with the names of the namespaces around it."""
+    scopes: list[list[str]] = []
+    statement: list[str] = []
+    index = 0
+    while index < len(tokens):
+        token = tokens[index]
+        if token == "{" and ("namespace" in statement[:2] or statement[-2:-1] == ["extern"]):
+            scopes.append([w for w in statement if w.isidentifier() and w not in ("namespace", "extern", "inline")])
+            statement = []
+        elif token == "}":
+            del scopes[-1:]
+            statement = []
+        else:
+            end = closing(tokens, index) if token == "{" else index
+            is_body = token == BODY or (token == "{" and statement[-1:] == [")"])  # the latter from a macro
+            statement += [BODY] if is_body else [] if token == ";" else tokens[index : end + 1]
+            index = end
+            if is_body or token == ";":
+                yield [name for scope in scopes for name in scope], statement
+                statement = []
+        index += 1
+
+
+def _without_attributes(tokens: list[str]) -> list[str]:
+    plain: list[str] = []
+    index = 0
+    while index < len(tokens):
+        if tokens[index] in _ATTRIBUTES and tokens[index + 1 : index + 2] == ["("]:
+            index = closing(tokens, index + 1)
+        elif tokens[index : index + 2] == ["[", "["]:
+            index = closing(tokens, index)
+        else:
+            plain.append(tokens[index])
+        index += 1
+    return plain
+
+
+def _split_template(tokens: list[str]) -> tuple[tuple[TemplateParameter, ...], list[str]]:
+    if tokens[:2] != ["template", "<"]:
+        return (), tokens
+    end, parameters = closing(tokens, 1), []
+    for run in filter(None, split(tokens[2:end])):
+        declared, *default = split(run, "=")
+        if declared:
+            is_type = declared[0] in ("typename", "class")
+            parameters.append(TemplateParameter(declared[-1], is_type, tuple(default[0] if default else ())))
+    return tuple(parameters), tokens[end + 1 :]
+
+
+def _note_alias(tokens: list[str], aliases: dict[str, CType], language: str, exact: bool) -> None:
+    """`exact` is false where an attribute may have changed the type's size or layout."""
+    meanings: dict[str, CType] = {}
+    if "{" in tokens:
+        start = tokens.index("{")
+        end = closing(tokens, start)
+        is_plain_struct = "struct" in tokens[max(start - 2, 0) : start] and exact
+        struct = _struct(tokens[start + 1 : end], aliases, language) if is_plain_struct else CType()
+        names = [tokens[start - 1], *(tokens[end + 1 :] if tokens[0] == "typedef" else [])]
+        meanings = dict.fromkeys(names, CType() if "*" in names else struct)
+    elif tokens[0] == "using" and tokens[2:3] == ["="]:
+        meanings[tokens[1]] = resolve(tokens[3:], aliases, language) if exact else CType()
+    elif tokens[0] == "typedef":
+        type_tokens, name, lengths = split_declarator(tokens[1:], language)
+        simple = exact and not lengths and len(split(tokens)) == 1
+        meanings[name or ""] = resolve(type_tokens, aliases, language) if simple else CType()
+    for name, meaning in meanings.items():  # the same name may mean two things in two namespaces
+        aliases[name] = meaning if aliases.get(name, meaning) == meaning else CType()
+
+
+def _struct(tokens: list[str], aliases: Mapping[str, CType], language: str) -> CType:
+    """A struct of plain numbers and arrays of them. The layout of any other is left to the user."""
+    fields: list[tuple[str, object, tuple[int | None, ...]]] = []
+    for member in filter(None, split(tokens, ";", brackets="{")):
+        first, *others = split(member)
+        shared = split_declarator(first, language)[0]
+        for declarator in (first, *(shared + other for other in others)):
+            type_tokens, name, lengths = split_declarator(declarator, language)
+            ctype, shape = resolve(type_tokens, aliases, language), tuple(map(integers.evaluate, lengths))
+            special = {"(", ":", "=", "{", "static", "using", "typedef"}.intersection(member)
+            if (
+                special
+                or not name
+                or not all(shape)
+                or replace(ctype, const=False, is_char=False) != CType(ctype.dtype)
+            ):
+                return CType()
+            fields.append((name, ctype.dtype, shape))
+    try:
+        known = fields and all(dtype is not None for _, dtype, _ in fields)
+        return CType(np.dtype(fields, align=True)) if known else CType()
+    except (TypeError, ValueError):  # the compiler will have more to say
+        return CType()
