@@ -1,0 +1,69 @@
+"""Find the fastest correct version of a compute kernel, and run it.
+
+Each name is imported on first use, so that importing kernsmith costs next to nothing.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from kernsmith.errors import (
+        ArgumentError,
+        CompileError,
+        DeviceError,
+        FormatError,
+        KernsmithError,
+        KernsmithWarning,
+        LaunchError,
+        TuningError,
+        UsageError,
+    )
+    from kernsmith.kernel.arguments import LocalMemory
+    from kernsmith.kernel.kernel import Kernel
+    from kernsmith.measure.expectation import Baseline
+    from kernsmith.space import Space
+    from kernsmith.tuning.result import Result
+    from kernsmith.tuning.trial import Trial
+    from kernsmith.tuning.tune import tune
+
+__all__ = [
+    "ArgumentError",
+    "Baseline",
+    "CompileError",
+    "DeviceError",
+    "FormatError",
+    "Kernel",
+    "KernsmithError",
+    "KernsmithWarning",
+    "LaunchError",
+    "LocalMemory",
+    "Result",
+    "Space",
+    "Trial",
+    "TuningError",
+    "UsageError",
+    "tune",
+]
+
+_HOMES = {
+    "Baseline": "measure.expectation",
+    "Kernel": "kernel.kernel",
+    "LocalMemory": "kernel.arguments",
+    "Result": "tuning.result",
+    "Space": "space",
+    "Trial": "tuning.trial",
+    "tune": "tuning.tune",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in __all__:
+        raise AttributeError(f"module 'kernsmith' has no attribute {name!r}")
+    value = globals()[name] = getattr(importlib.import_module(f"kernsmith.{_HOMES.get(name, 'errors')}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

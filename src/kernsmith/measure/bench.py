@@ -1,0 +1,168 @@
+"""One device with the arguments on it: restores, runs, checks and times a plan. Lives in the worker."""
+
+import contextlib
+import time
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from kernsmith.backends.contract import Conditions, Device, Module, Span
+from kernsmith.build import Binary
+from kernsmith.comparison import Mismatch, Tolerance
+from kernsmith.errors import DeviceFault, LaunchError
+from kernsmith.measure.arena import GUARD_BYTES, Arena, Section
+from kernsmith.measure.sampling import StoppingRule, sample
+from kernsmith.plan import Launch, Plan, Pointer
+
+Status: TypeAlias = Literal["ok", "compile_error", "launch_error", "wrong", "crash", "timeout"]
+#: Told the seconds within which the kernel must next be heard from, or None when it has stopped running.
+Watchdog: TypeAlias = Callable[[float | None], None]
+
+_LOADED_MODULES = 8  # enough for the finalists, which take turns
+
+
+@dataclass(frozen=True)
+class Request:
+    rule: StoppingRule | None  # None: do not time
+    timeout_s: float
+    cold: bool
+    check: bool = True
+    fetch: bool = False  # leave the outputs in the arena
+
+
+@dataclass(frozen=True)
+class Measurement:
+    status: Status
+    reason: str = ""
+    log: str = ""
+    samples: Sequence[float] = ()
+    timing_s: float = 0.0  # the wall time that taking the samples cost
+    transient: bool = False  # the machine was at fault, not the configuration
+    overran: bool = False  # it wrote outside its arrays
+
+
+class Bench:
+    def __init__(self, device: Device, arena: Arena, watchdog: Watchdog) -> None:
+        self._device, self._arena, self._watchdog = device, arena, watchdog
+        self._slots, self._regions = arena.layout.slots, arena.layout.regions
+        self._pristine = [device.hold(arena.region(Section.INPUT, i)) for i in range(len(self._regions))]
+        self._working = [device.allocate(region.nbytes) for region in self._regions]
+        self._arrays = {p: self._working[s.region].part(s.offset, s.spec.nbytes) for p, s in self._slots.items()}
+        self._expected: dict[int, tuple[Span, Tolerance]] = {}
+        self._modules: OrderedDict[object, Module] = OrderedDict()
+
+    def expect(self, tolerances: Mapping[int, Tolerance]) -> None:
+        """Check these arguments from now on, against the arena's expected section."""
+        self._expected = {
+            position: (self._device.hold(self._arena.bytes_of(Section.EXPECTED, position)), tolerance)
+            for position, tolerance in tolerances.items()
+        }
+
+    def measure(self, plan: Plan, binaries: Sequence[Binary], request: Request) -> Measurement:
+        """After a "crash", this bench and its process are of no more use."""
+        try:
+            return self._measure(plan, binaries, request)
+        except DeviceFault as fault:
+            return Measurement("crash", str(fault))
+        except LaunchError as error:
+            return Measurement("launch_error", str(error))
+
+    def _measure(self, plan: Plan, binaries: Sequence[Binary], request: Request) -> Measurement:
+        calls = [self._bind(launch, binary) for launch, binary in zip(plan.launches, binaries, strict=True)]
+        run_s = self._run_once(calls, request.timeout_s)  # the warm-up as well
+        if request.check and (complaint := (overrun := self._check_guards()) or self._check_outputs()):
+            self._refresh()
+            return Measurement("wrong", complaint, overran=bool(overrun))
+        if request.fetch:
+            for position in plan.written:
+                self._device.download(self._arrays[position], self._arena.bytes_of(Section.OUTPUT, position))
+        if request.rule is None:
+            return Measurement("ok")
+        # Every sample starts from the same data: a kernel may count, sort or append in place.
+        written = sorted({self._slots[position].region for position in plan.written})
+        conditions = Conditions([(self._working[i], self._pristine[i]) for i in written], self._working, request.cold)
+        start = time.perf_counter()
+        with self._watched(request.timeout_s + run_s):
+            samples = sample(lambda n: self._device.time(calls, conditions, n), request.rule, run_s, request.timeout_s)
+        return Measurement("ok", samples=samples, timing_s=time.perf_counter() - start)
+
+    def _bind(self, launch: Launch, binary: Binary) -> Callable[[], Any]:
+        if 0 in launch.grid:
+            raise LaunchError(f"the grid {launch.grid} is empty, so there is nothing to time (is an array empty?)")
+        key = (launch.unit.key, *(constant.key for constant in launch.constants))
+        if key not in self._modules:
+            if len(self._modules) == _LOADED_MODULES:
+                self._modules.popitem(last=False)[1].unload()
+            self._modules[key] = self._device.load(binary, launch.constants)
+        self._modules.move_to_end(key)
+        used = (operand.argument for operand in launch.operands if isinstance(operand, Pointer))
+        return self._modules[key].bind(launch, {position: self._arrays[position] for position in used})
+
+    def _run_once(self, calls: Sequence[Callable[[], Any]], timeout_s: float) -> float:
+        for working, pristine in zip(self._working, self._pristine, strict=True):
+            self._device.copy(working, pristine)
+        start = time.perf_counter()
+
+        def started() -> None:
+            nonlocal start
+            self._watchdog(timeout_s)
+            start = time.perf_counter()
+
+        self._device.run(calls, started)
+        run_s = time.perf_counter() - start
+        self._watchdog(None)
+        return run_s
+
+    @contextlib.contextmanager
+    def _watched(self, seconds: float) -> Iterator[None]:
+        self._watchdog(seconds)
+        yield
+        self._watchdog(None)
+
+    def _check_guards(self) -> str | None:
+        for index, region in enumerate(self._regions):
+            slots = [slot for slot in self._slots.values() if slot.region == index]
+            lowest, highest = (
+                min(slots, key=lambda s: s.offset),
+                max(slots, key=lambda s: s.offset + s.spec.nbytes),
+            )
+            bands = (
+                (0, region.first, "before the start", lowest),
+                (region.last, GUARD_BYTES, "past the end", highest),
+            )
+            for offset, nbytes, side, slot in bands:
+                got, pristine = (each[index].part(offset, nbytes) for each in (self._working, self._pristine))
+                if mismatch := self._device.compare(got, pristine, np.dtype(np.uint8), Tolerance()):
+                    element = (offset + mismatch.worst - slot.offset) // slot.spec.dtype.itemsize
+                    return f"a write {side} of {slot.name}: at element {element} of {slot.spec.size}"
+        return None
+
+    def _check_outputs(self) -> str | None:
+        for position, (expected, tolerance) in self._expected.items():
+            dtype = self._slots[position].spec.dtype
+            if mismatch := self._device.compare(self._arrays[position], expected, dtype, tolerance):
+                return self._describe(position, mismatch, tolerance)
+        return None
+
+    def _describe(self, position: int, mismatch: Mismatch, tolerance: Tolerance) -> str:
+        slot = self._slots[position]
+        size, index = slot.spec.dtype.itemsize, np.unravel_index(mismatch.worst, slot.spec.shape)
+        raw = np.empty(size, np.uint8)
+        self._device.download(self._arrays[position].part(mismatch.worst * size, size), raw)
+        expected, before = (self._arena.array(s, position)[index] for s in (Section.EXPECTED, Section.INPUT))
+        untouched = " (as before the run)" if raw.tobytes() == before.tobytes() else ""
+        limits = f"; rtol {tolerance.rtol:.2g}, atol {tolerance.atol:.2g}" if tolerance.rtol or tolerance.atol else ""
+        return (
+            f"{slot.name}[{', '.join(map(str, index))}]: got {raw.view(slot.spec.dtype)[0]!s}{untouched}, "
+            f"expected {expected!s} (the worst of {mismatch.count} wrong in {slot.spec.size}{limits})"
+        )
+
+    def _refresh(self) -> None:
+        """A kernel that is wrong may have written anywhere, our own copies included."""
+        for index, pristine in enumerate(self._pristine):
+            self._device.refresh(pristine, self._arena.region(Section.INPUT, index))
+        for position, (expected, _) in self._expected.items():
+            self._device.refresh(expected, self._arena.bytes_of(Section.EXPECTED, position))

@@ -1,0 +1,39 @@
+"""Default tolerances: rounding passes, and a wrong term or index does not."""
+
+import numpy as np
+
+from kernsmith import dtypes
+from kernsmith.comparison import Tolerance
+from kernsmith.dtypes import Array, DType
+
+_SCALE_SAMPLE = 1 << 16
+
+
+def default_rtol(dtype: DType) -> float:
+    """Single and double precision allow for long sums. Narrower types are summed wide and rounded once."""
+    if not dtypes.is_inexact(dtype):
+        return 0.0
+    epsilon = float(dtypes.float_info(dtype).eps)
+    return {1: epsilon, 2: 4 * epsilon, 4: 1e-4}.get(dtype.itemsize // (2 if dtype.kind == "c" else 1), 1e-9)
+
+
+def tolerance_for(expected: Array, rtol: float | None, atol: float | None) -> Tolerance:
+    """`atol` defaults to `rtol` times the output's scale, which forgives cancellation near zero."""
+    if expected.dtype.names:
+        return Tolerance(fields=tuple(tolerance_for(expected[n], rtol, atol) for n in expected.dtype.names))
+    rtol = default_rtol(expected.dtype) if rtol is None else rtol
+    if atol is None:
+        atol = rtol * _scale(expected) if dtypes.is_inexact(expected.dtype) else 0.0
+    return Tolerance(rtol, atol)
+
+
+def _scale(expected: Array) -> float:
+    """The lower quartile of the non-zero magnitudes: unlike a mean, no outlier or sentinel inflates it."""
+    flat = expected.reshape(-1)
+    if len(flat) > _SCALE_SAMPLE:
+        sample = flat[np.random.default_rng(0).integers(len(flat), size=_SCALE_SAMPLE)]
+        flat = sample if sample.any() else flat[flat != 0]
+    with np.errstate(all="ignore"):
+        sizes = np.abs(flat.astype(np.complex128 if flat.dtype.kind == "c" else np.float64))
+    sizes = sizes[(sizes > 0) & (sizes < float(dtypes.float_info(flat.dtype).max) / 2)]
+    return float(np.quantile(sizes, 0.25, method="lower")) if len(sizes) else 0.0

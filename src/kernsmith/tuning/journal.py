@@ -1,0 +1,164 @@
+"""The store: a directory of append-only JSON Lines files, one for each writer.
+
+No file is written by two processes, so there is no lock, and it holds on NFS. A file's first line
+describes its run; each later line is one trial. `docs/formats.md` gives the fields.
+"""
+
+import contextlib
+import json
+import math
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO, get_args
+
+from kernsmith import values
+from kernsmith.errors import FormatError, UsageError, warn
+from kernsmith.measure.bench import Status
+from kernsmith.plan import Dim3
+from kernsmith.tuning.trial import Trial
+
+FORMAT, VERSION = "kernsmith-journal", 1
+MAX_LINE_BYTES = 16 << 20
+
+Header = Mapping[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    trial: Trial
+    key: str  # of all that its time depends on; empty if it must not be reused
+    check: str  # the key of the check that judged it
+    timeout_s: float
+    block: Dim3 | None
+    at: float  # seconds since 1970
+
+
+class Journal:
+    def __init__(self, directory: str | os.PathLike[str], header: Header) -> None:
+        self._directory = Path(directory).expanduser().absolute()
+        if self._directory.exists() and not self._directory.is_dir():
+            raise UsageError(f"the store {directory} is a file; name a directory")
+        self._unwritten = bytearray(_line({"format": FORMAT, "version": VERSION, **header}))
+        self._descriptor: int | None = None
+        self._has_records = self._warned = False
+
+    def read(self, wanted: Callable[[Header], bool]) -> Iterator[Record]:
+        """The records of every writer's file whose header is wanted."""
+        return (record for _, record in read_store(self._directory, wanted))
+
+    def append(self, record: Record) -> None:
+        """On a full disk the run goes on, and what could not be written is tried again with the next."""
+        self._unwritten += _line(_encode(record))
+        self._has_records = True
+        self._flush()
+
+    def close(self) -> None:
+        if self._has_records:
+            self._flush()
+        if self._descriptor is not None:
+            with contextlib.suppress(OSError):
+                os.fsync(self._descriptor)
+            os.close(self._descriptor)
+
+    def _flush(self) -> None:
+        try:
+            if self._descriptor is None:
+                self._directory.mkdir(parents=True, exist_ok=True)
+                name = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(6).hex()}.jsonl"
+                self._descriptor = os.open(self._directory / name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+            while self._unwritten:
+                del self._unwritten[: os.write(self._descriptor, self._unwritten)]
+        except OSError as error:
+            if not self._warned:
+                self._warned = True
+                warn(f"trials are not being saved in {self._directory}: {error.strerror}; the run goes on")
+
+
+def read_store(path: Path, wanted: Callable[[Header], bool]) -> Iterator[tuple[Header, Record]]:
+    """`path` is a store, or one of its files."""
+    for each in [path] if path.is_file() else sorted(path.glob("*.jsonl")):
+        try:
+            with each.open("rb") as file:
+                yield from _read_file(each, file, wanted)
+        except OSError as error:
+            warn(f"cannot read {each}: {error.strerror}")
+
+
+def _read_file(path: Path, file: BinaryIO, wanted: Callable[[Header], bool]) -> Iterator[tuple[Header, Record]]:
+    header: Header | None = None
+    damaged = []
+    for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES), b""), start=1):
+        if len(line) == MAX_LINE_BYTES:
+            raise FormatError(f"{path}:{number}: the line is too long (over {MAX_LINE_BYTES >> 20} MiB)")
+        try:
+            data = json.loads(line) if line.strip() else {}
+            if data and data.get("format") == FORMAT:  # not only first: `cat` joins journals
+                header = _checked_header(path, data)
+            elif data and header is None:
+                return  # somebody else's JSON Lines
+            elif data and header and wanted(header):
+                yield header, _decode(data)
+        except FormatError:
+            raise
+        except (AttributeError, KeyError, RecursionError, TypeError, ValueError):
+            if line.endswith(b"\n"):  # without one it is a torn last line, or is being written
+                damaged.append(number)
+    if damaged:
+        warn(f"{path}: {len(damaged)} damaged lines were skipped, the first at line {damaged[0]}")
+
+
+def _checked_header(path: Path, header: Header) -> Header:
+    if header.get("version") != VERSION:
+        raise FormatError(
+            f"{path} is a journal of version {header.get('version')}, and this kernsmith reads "
+            f"up to version {VERSION}: upgrade kernsmith, or use another store"
+        )
+    return header
+
+
+def _line(data: Mapping[str, Any]) -> bytes:
+    return json.dumps(data, separators=(",", ":"), allow_nan=False).encode() + b"\n"
+
+
+def _encode(record: Record) -> dict[str, Any]:
+    trial = record.trial
+    optional = {
+        **{name: getattr(trial, name) for name in ("samples", "reason", "log", "verified", "finalist")},
+        "metrics": {name: value for name, value in trial.metrics.items() if math.isfinite(value)},
+        "key": record.key,
+        "check": record.check,
+        "block": record.block,
+        "timeout_s": record.timeout_s if trial.status == "timeout" else None,
+    }
+    return {
+        "config": values.encode_config(trial.config),
+        "status": trial.status,
+        **({} if trial.time is None else {"time": trial.time, "spread": trial.spread}),
+        **{name: value for name, value in optional.items() if value},
+        "at": record.at,
+    }
+
+
+def _decode(data: Mapping[str, Any]) -> Record:
+    ok = data["status"] == "ok"
+    if data["status"] not in get_args(Status) or (ok and not 0 < data["time"] < math.inf):
+        raise ValueError
+    trial = Trial(
+        values.decode_config(data["config"]),
+        data["status"],
+        time=float(data["time"]) if ok else None,
+        spread=float(data["spread"]) if ok else None,
+        samples=int(data.get("samples", 0)),
+        metrics={name: float(value) for name, value in data.get("metrics", {}).items()},
+        reason=str(data.get("reason", "")),
+        log=str(data.get("log", "")),
+        verified=bool(data.get("verified")),
+        finalist=bool(data.get("finalist")),
+        reused=True,
+    )
+    x, y, z = map(int, data.get("block", (0, 0, 0)))
+    key, check = str(data.get("key", "")), str(data.get("check", ""))
+    return Record(trial, key, check, float(data.get("timeout_s", 0)), (x, y, z) if x else None, float(data["at"]))

@@ -1,0 +1,136 @@
+"""The runner for a real device: plans a configuration, recalls or measures it, and records it at once."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from kernsmith.errors import ArgumentError, CompileError, LaunchError
+from kernsmith.kernel.arguments import Arguments
+from kernsmith.kernel.planner import Planned, Planner
+from kernsmith.measure.bench import Measurement, Request
+from kernsmith.measure.expectation import Expectation
+from kernsmith.measure.sampling import StoppingRule, summarise
+from kernsmith.plan import Plan
+from kernsmith.tuning.history import History
+from kernsmith.tuning.local.executor import Job, LocalExecutor
+from kernsmith.tuning.objective import Objective
+from kernsmith.tuning.trial import Trial
+from kernsmith.values import Config
+
+_CLEAR_LOSS = 1.2  # times the best so far
+_ROUNDS = range(2, 9)
+_ROUND_RULE = StoppingRule(least=15, most=15, seconds=0.02)
+
+#: What planning raises when only this configuration may be at fault.
+PLANNING_FAILURES = (ArgumentError, CompileError, LaunchError)
+
+
+@dataclass(frozen=True)
+class Method:
+    """How every trial of a run is measured and judged."""
+
+    expectation: Expectation
+    objective: Objective
+    timeout_s: float
+    cold: bool
+
+
+class LiveRunner:
+    def __init__(
+        self, planner: Planner, arguments: Arguments, executor: LocalExecutor, method: Method, look_ahead: int
+    ) -> None:
+        self._planner, self._arguments, self._executor, self._method = planner, arguments, executor, method
+        self.look_ahead = look_ahead
+        self.history: History | None = None
+        self._pending: dict[Job, tuple[Config, Planned]] = {}
+        self._finished: list[Trial] = []
+        self._cutoff_s = math.inf
+
+    def submit(self, config: Config) -> None:
+        try:
+            planned = self._planner.plan(config, self._arguments)
+        except PLANNING_FAILURES as error:
+            self._finished.append(self._unplanned(config, error))
+            return
+        if self.history and (stored := self.history.recall(config, planned.plan)):
+            self._finished.append(self._method.objective.derive(stored, planned.scope))
+            if stored.verified == self._method.expectation.verifies:
+                self._lower_cutoff(stored)
+            return
+        job = Job(planned.plan, lambda: self._request(StoppingRule(cutoff_s=self._cutoff_s)))
+        self._pending[job] = (config, planned)
+        self._executor.submit(job)
+
+    def completed(self, wait_s: float) -> list[Trial]:
+        return self._collect(self._executor.completed(0 if self._finished else wait_s) if self._pending else [])
+
+    def cancel(self) -> list[Trial]:
+        finished = self._collect(self._executor.cancel())
+        self._pending.clear()
+        return finished
+
+    def run_baseline(self, config: Config) -> Trial:
+        """Leaves its outputs in the arena."""
+        plan = self._planner.plan(config, self._arguments).plan
+        measurement = self._run(plan, replace(self._request(None), fetch=True))
+        return Trial(config, measurement.status, reason=measurement.reason, log=measurement.log)
+
+    def retime(self, finalists: Sequence[Trial], allowance_s: float) -> list[Trial]:
+        """Rounds go forwards and backwards in turn, so that a drifting clock favours nobody."""
+        planned = [self._planner.plan(trial.config, self._arguments) for trial in finalists]
+        outcomes = [Measurement("ok")] * len(finalists)
+        round_s = sum(4 * (trial.time or 0) + _ROUND_RULE.seconds for trial in finalists)
+        for turn in range(min(max(int(allowance_s / round_s), _ROUNDS[0]), _ROUNDS[-1])):
+            request = self._request(_ROUND_RULE, check=turn == 0)
+            for index in range(len(finalists))[:: -1 if turn % 2 else 1]:
+                if outcomes[index].status == "ok":
+                    latest = self._run(planned[index].plan, request)
+                    latest = self._checked(latest, planned[index]) if request.check else latest
+                    outcomes[index] = replace(latest, samples=[*outcomes[index].samples, *latest.samples])
+        return [
+            self._conclude(trial.config, each, outcome, finalist=True)
+            for trial, each, outcome in zip(finalists, planned, outcomes, strict=True)
+        ]
+
+    def _request(self, rule: StoppingRule | None, check: bool = True) -> Request:
+        method = self._method
+        return Request(rule, method.timeout_s, method.cold, check, check and method.expectation.needs_outputs)
+
+    def _run(self, plan: Plan, request: Request) -> Measurement:
+        self._executor.submit(Job(plan, lambda: request))
+        return self._executor.completed(math.inf)[0][1]
+
+    def _collect(self, measured: Sequence[tuple[Job, Measurement]]) -> list[Trial]:
+        for job, measurement in measured:
+            config, planned = self._pending.pop(job)
+            self._finished.append(self._conclude(config, planned, self._checked(measurement, planned)))
+        finished, self._finished = self._finished, []
+        return finished
+
+    def _checked(self, measurement: Measurement, planned: Planned) -> Measurement:
+        complaint = measurement.status == "ok" and self._method.expectation.complaint(planned.plan.written)
+        return Measurement("wrong", complaint) if complaint else measurement
+
+    def _conclude(self, config: Config, planned: Planned, measurement: Measurement, finalist: bool = False) -> Trial:
+        trial = Trial(config, measurement.status, reason=measurement.reason, log=measurement.log)
+        if measurement.status == "ok":
+            median, spread = summarise(measurement.samples)
+            verified, count = self._method.expectation.verifies, len(measurement.samples)
+            trial = Trial(config, "ok", median, spread, count, verified=verified, finalist=finalist)
+            self._lower_cutoff(trial)
+        try:
+            trial = self._method.objective.derive(trial, planned.scope)
+        finally:  # a metric's mistake does not cost the measurement
+            if self.history:
+                self.history.record(trial, planned.plan, reusable=not measurement.transient)
+        return trial
+
+    def _unplanned(self, config: Config, error: Exception) -> Trial:
+        trial = Trial(config, "compile_error" if isinstance(error, CompileError) else "launch_error", reason=str(error))
+        if self.history:
+            self.history.record(trial, None, reusable=False)
+        return trial
+
+    def _lower_cutoff(self, trial: Trial) -> None:
+        if trial.time and self._method.objective.is_least_time:
+            self._cutoff_s = min(self._cutoff_s, _CLEAR_LOSS * trial.time)

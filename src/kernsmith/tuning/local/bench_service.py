@@ -1,0 +1,27 @@
+"""What the worker process does: it owns a device, and a bench on it."""
+
+from collections.abc import Mapping, Sequence
+
+from kernsmith.backends import find_device, get_backend
+from kernsmith.build import Binary
+from kernsmith.comparison import Tolerance
+from kernsmith.measure.arena import Arena, Layout, Section
+from kernsmith.measure.bench import Bench, Measurement, Request, Watchdog
+from kernsmith.plan import Plan
+
+
+class BenchService:
+    def __init__(self, notify: Watchdog) -> None:
+        self._watchdog = notify
+
+    def open(self, backend: str, device: int | str | None) -> None:
+        self._device = get_backend(backend).open(find_device(backend, device))
+
+    def stage(self, descriptor: int, layout: Layout) -> None:
+        self._bench = Bench(self._device, Arena(descriptor, layout, [Section.OUTPUT]), self._watchdog)
+
+    def expect(self, tolerances: Mapping[int, Tolerance]) -> None:
+        self._bench.expect(tolerances)
+
+    def measure(self, plan: Plan, binaries: Sequence[Binary], request: Request) -> Measurement:
+        return self._bench.measure(plan, binaries, request)

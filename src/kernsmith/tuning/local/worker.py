@@ -1,0 +1,137 @@
+"""The process in which kernels run. Whatever a kernel does to it, it is replaced and the run goes on."""
+
+import math
+import os
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+from kernsmith.build import Binary
+from kernsmith.comparison import Tolerance
+from kernsmith.errors import DeviceError, shorten
+from kernsmith.measure.arena import Arena, Layout, Section
+from kernsmith.measure.bench import Measurement, Request
+from kernsmith.plan import Plan
+from kernsmith.tuning.local.child import Child, ChildDied
+
+_SERVICE = "kernsmith.tuning.local.bench_service:BenchService"
+_SETTINGS = {"CUDA_LAUNCH_BLOCKING": "0"}  # timing queues launches behind a blocked stream
+_PATIENCE_S = 600.0  # for all that is not a kernel running: starting, loading, copying, comparing
+_TRIALS_PER_PROCESS = 2000  # bounds whatever drivers and kernels leak
+
+
+class Worker:
+    """Starts at once, so that the device opens while the caller prepares the arguments."""
+
+    def __init__(self, backend: str, device: int | str | None, on_warning: Callable[[str], None]) -> None:
+        self._on_warning = on_warning
+        self._memory = os.memfd_create("kernsmith-arguments")
+        self._setup: list[tuple[object, ...]] = [("open", backend, device)]
+        self._task: tuple[Plan, Sequence[Binary], Request] | None = None
+        self.deadline = math.inf
+        self._start()
+
+    @property
+    def starting(self) -> bool:
+        return self._unanswered > 0
+
+    @property
+    def busy(self) -> bool:
+        return self._task is not None
+
+    @property
+    def descriptors(self) -> tuple[int, int]:
+        return self._child.descriptors
+
+    def map_arena(self, layout: Layout) -> Arena:
+        return Arena(self._memory, layout, [Section.INPUT, Section.EXPECTED])
+
+    def stage(self, layout: Layout) -> None:
+        """The arena's input section is filled."""
+        self._prepare("stage", self._memory, layout)
+
+    def expect(self, tolerances: Mapping[int, Tolerance]) -> None:
+        """The arena's expected section is filled."""
+        self._prepare("expect", dict(tolerances))
+
+    def begin(self, plan: Plan, binaries: Sequence[Binary], request: Request) -> None:
+        self._task = (plan, binaries, request)
+        self._trials += 1
+        self._watch(None)
+        self._child.call("measure", *self._task)
+
+    def service(self) -> Measurement | None:
+        """Read what the process has to say. Returns the outcome of `begin`, once there is one."""
+        try:
+            for kind, value in self._child.messages():
+                if kind == "notice":
+                    self._watch(value)
+                elif self._unanswered:
+                    self._unanswered -= 1
+                    self.deadline = self.deadline if self._unanswered or self.busy else math.inf
+                else:
+                    return self._finish(value)
+        except ChildDied as death:
+            return self._died(death)
+        if time.monotonic() < self.deadline:
+            return None
+        if self.starting or self._task is None:
+            raise DeviceError(f"the device did not open within {_PATIENCE_S:g} s")
+        limit_s = self._task[2].timeout_s if self._running else _PATIENCE_S
+        return self._finish(Measurement("timeout", f"still running after {limit_s:g} s"))
+
+    def restart(self) -> None:
+        """Abandons any task. The new process starts while the old one's memory is being given back."""
+        old, self._task = self._child, None
+        old.kill()
+        try:
+            self._start(after=old.close)
+        finally:
+            old.close()
+
+    def close(self) -> None:
+        self._child.close()
+        os.close(self._memory)
+
+    def _start(self, after: Callable[[], None] = lambda: None) -> None:
+        self._child = Child(_SERVICE, self._on_warning, _SETTINGS, [self._memory])
+        self._trials = self._unanswered = 0
+        first, *rest = self._setup
+        self._send(first)
+        after()
+        for call in rest:
+            self._send(call)
+
+    def _prepare(self, *call: object) -> None:
+        self._setup.append(call)
+        self._send(call)
+
+    def _send(self, call: tuple[object, ...]) -> None:
+        self._unanswered += 1
+        self._watch(None)
+        self._child.call(str(call[0]), *call[1:])
+
+    def _watch(self, seconds: float | None) -> None:
+        self._running = seconds is not None
+        self.deadline = time.monotonic() + (_PATIENCE_S if seconds is None else seconds)
+
+    def _finish(self, measurement: Measurement) -> Measurement:
+        output = self._child.take_output()
+        self._task, self.deadline = None, math.inf
+        if measurement.status in ("crash", "timeout") or self._trials >= _TRIALS_PER_PROCESS:
+            self.restart()
+        return measurement if measurement.status == "ok" else replace(measurement, log=measurement.log or output)
+
+    def _died(self, death: ChildDied) -> Measurement | None:
+        task = self._task
+        if self.starting and not self._trials:
+            raise DeviceError(f"the worker process {death.how} while starting\n{death.output}".strip())
+        if task is None or self.starting or (not self._running and self._trials > 1):
+            # No kernel was running, so an earlier one may have done the damage. A new process decides.
+            self.restart()
+            if task:
+                self.begin(*task)
+            return None
+        last_words = "".join(f": {shorten(line, 300)}" for line in death.output.splitlines()[-1:])
+        reason = f"the process {death.how}{last_words}"
+        return self._finish(Measurement("crash", reason, death.output, transient=death.from_outside))

@@ -1,0 +1,117 @@
+"""The one tuning loop: ask, submit, tell; then let the best few race."""
+
+import math
+import time
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from kernsmith.errors import UsageError, shorten
+from kernsmith.search.strategy import Strategy
+from kernsmith.space.space import Point, Space
+from kernsmith.tuning.objective import Objective
+from kernsmith.tuning.progress import Progress
+from kernsmith.tuning.runner import Runner
+from kernsmith.tuning.trial import Trial
+
+_MAX_REPEATS = 10_000  # proposals in a row with nothing new, after which a strategy is taken to be done
+_REDRAW_S = 0.2
+_FINALISTS = 5
+_FINALIST_MARGIN = 0.1
+_FINALS_S = 1.0
+
+
+@dataclass(frozen=True)
+class Limits:
+    trials: int | None
+    seconds: float | None
+    in_flight: int
+
+
+class Loop:
+    def __init__(self, space: Space, runner: Runner, objective: Objective, limits: Limits, progress: Progress) -> None:
+        self._space, self._runner, self._objective = space, runner, objective
+        self._limits, self._progress = limits, progress
+        self._trials: dict[Point, Trial | None] = {}  # in the order proposed; None while pending
+        self._pending = self._repeats = 0
+
+    @property
+    def trials(self) -> list[Trial]:
+        return [trial for trial in self._trials.values() if trial]
+
+    def search(self, strategy: Strategy, started: float) -> str:
+        """Returns why the search ended.
+
+        Each outcome is told in the order proposed, and makes room for one proposal, so the sequence
+        depends on the seed and `in_flight` and not on which compiler finished first.
+        """
+        deadline = started + (self._limits.seconds or math.inf)
+        ignores_outcomes = getattr(strategy, "ignores_outcomes", False)
+        untold: deque[Point] = deque()
+        while True:
+            if time.monotonic() >= deadline and len(self._trials) > self._pending:
+                self._absorb(self._runner.cancel())
+                return "the time budget was spent"
+            while not self._exhausted() and (
+                self._pending < self._runner.look_ahead and len(untold) < 64 * self._runner.look_ahead
+                if ignores_outcomes
+                else len(untold) < self._limits.in_flight
+            ):
+                if (config := strategy.ask()) is None:
+                    break
+                untold.append(self._propose(config))
+            if not untold:
+                return self._exhausted() or "the strategy had no more to propose"
+            if untold[0] in self._trials and self._trials[untold[0]] is None:
+                left_s = deadline - time.monotonic()
+                self._absorb(self._runner.completed(min(_REDRAW_S, left_s) if left_s > 0 else _REDRAW_S))
+            else:
+                trial = self._trials.get(point := untold.popleft())
+                strategy.tell(self._space._config(point), self._objective.cost(trial) if trial else math.inf)
+
+    def decide(self) -> None:
+        """Time the best few again, until the best of all is one that has been."""
+        allowance_s = min(_FINALS_S, (self._limits.seconds or math.inf) / 10)
+        first = True
+        while ranked := self._objective.rank(self.trials):
+            best = self._objective.cost(ranked[0])
+            close = [t for t in ranked[:_FINALISTS] if self._objective.cost(t) - best <= _FINALIST_MARGIN * abs(best)]
+            has_newcomer = first and any(not (trial.finalist or trial.reused) for trial in close)
+            if ranked[0].finalist and not has_newcomer:
+                return
+            self._progress.note(f"timing the best {len(close)} again")
+            for trial in self._runner.retime(close, allowance_s):
+                self._trials[self._point(trial.config)] = trial
+            first, allowance_s = False, allowance_s / 2
+
+    def _exhausted(self) -> str | None:
+        if len(self._trials) == len(self._space):
+            return "the whole space was searched"
+        if len(self._trials) == self._limits.trials:
+            return "the budget was spent"
+        return "the strategy proposed nothing new" if self._repeats >= _MAX_REPEATS else None
+
+    def _propose(self, given: Mapping[str, Any]) -> Point:
+        """One that was seen before, or that a restriction forbids, is answered without a trial."""
+        point = self._point(given)
+        config = self._space._config(point)
+        if point in self._trials or not self._space._allows(config):
+            self._repeats += 1
+        else:
+            self._trials[point], self._repeats = None, 0
+            self._pending += 1
+            self._runner.submit(config)
+        return point
+
+    def _point(self, config: Mapping[str, Any]) -> Point:
+        point = self._space._point(config) if isinstance(config, Mapping) else None
+        if point is None:
+            raise UsageError(f"the strategy proposed {shorten(repr(config))}, which is not made of the space's values")
+        return point
+
+    def _absorb(self, trials: list[Trial]) -> None:
+        for trial in trials:
+            self._trials[self._point(trial.config)] = trial
+            self._pending -= 1
+        self._progress.update(trials)

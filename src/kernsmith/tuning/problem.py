@@ -1,0 +1,54 @@
+"""Describes a run for the journal: all that its times depend on, beside each configuration's plan."""
+
+import os
+import time
+from typing import Any
+
+from kernsmith import dtypes, values
+from kernsmith.backends.contract import DeviceInfo
+from kernsmith.build import Compiler
+from kernsmith.digest import digest, digest_bytes
+from kernsmith.dtypes import DType
+from kernsmith.kernel.kernel import Kernel
+from kernsmith.kernel.planner import Planned
+from kernsmith.measure.arena import Arena, Section
+
+_THREAD_SETTINGS = ("OMP_", "GOMP_", "KMP_", "POCL_MAX_PTHREAD", "POCL_CPU_MAX")
+
+
+def describe(
+    kernel: Kernel,
+    planned: Planned,
+    device: DeviceInfo,
+    compiler: Compiler,
+    arena: Arena,
+    cold: bool,
+    key_floats: bool,
+) -> dict[str, Any]:
+    """The journal's header. Integer arrays count by their contents, since those steer memory access."""
+    slots = arena.layout.slots
+    keyed = [position for position, slot in slots.items() if key_floats or _has_integers(slot.spec.dtype)]
+    contents = {position: digest_bytes(arena.bytes_of(Section.INPUT, position)) for position in keyed}
+    threads = {k: v for k, v in os.environ.items() if device.kind == "cpu" and k.startswith(_THREAD_SETTINGS)}
+    machine = (device.backend, device.name, device.target, device.driver, device.compute_units, threads)
+    return {
+        "kernel": kernel.name,
+        "problem": digest(machine, compiler.identity, arena.layout.describe(), contents, cold),
+        "source": planned.plan.launches[0].unit.sources.key if not callable(kernel._source) else None,
+        "device": {name: getattr(device, name) for name in ("backend", "name", "architecture", "driver")},
+        "arguments": {
+            name: {"dtype": dtypes.label(slots[position].spec.dtype), "shape": slots[position].spec.shape}
+            if position in slots
+            else repr(planned.scope[name])
+            for position, name in enumerate(planned.names)
+        },
+        "defines": values.encode_config(kernel._defines),
+        "l2": "cold" if cold else "warm",
+        "started": time.time(),
+    }
+
+
+def _has_integers(dtype: DType) -> bool:
+    if dtype.names:
+        return any(_has_integers(dtype[name].base) for name in dtype.names)
+    return not dtypes.is_inexact(dtype)

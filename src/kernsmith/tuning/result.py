@@ -1,0 +1,75 @@
+"""`Result`: every trial of one run on one device model, and the best of them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from kernsmith.extras import require
+from kernsmith.tuning import summary, units
+from kernsmith.tuning.trial import Trial
+from kernsmith.values import show
+
+_COLUMNS = ("status", "time", "spread", "samples", "verified", "finalist", "reused", "reason")
+
+
+@dataclass(frozen=True, repr=False)
+class Result:
+    kernel: str
+    device: str
+    #: Distinct configurations, in the order that the strategy proposed them.
+    trials: Sequence[Trial]
+    strategy: str
+    #: Why the search ended.
+    ended: str
+    #: Seconds of wall time, by what the run was waiting for.
+    wall_time: dict[str, float]
+    #: The name of the number that was made best.
+    objective: str
+    _ranked: Sequence[Trial] = field(compare=False)
+
+    @property
+    def best(self) -> Trial:
+        return self._ranked[0]
+
+    @property
+    def verified(self) -> bool:
+        """Whether the winner's outputs were checked."""
+        return self.best.verified
+
+    def top(self, count: int = 5) -> list[Trial]:
+        """The best trials, best first."""
+        return list(self._ranked[:count])
+
+    def summary(self) -> str:
+        """The top configurations, failures by cause, and where the wall time went."""
+        failed, reused = (sum(map(test, self.trials)) for test in (lambda t: t.status != "ok", lambda t: t.reused))
+        checked = "verified" if self.verified else "unverified: no output was checked (pass expect= or check=)"
+        return "\n".join(
+            [
+                f"{self.kernel} on {self.device}: {units.duration(self.best.time or 0)}, {checked}",
+                f"{len(self.trials)} configurations by {self.strategy} search"
+                + (f", {reused} of them from the store" if reused else "")
+                + f"; {self.ended}. The best by {self.objective}:",
+                *summary.table(self.top()),
+                *([f"{failed} failed:", *summary.failures(self.trials)] if failed else []),
+                summary.wall_time(self.wall_time),
+            ]
+        )
+
+    def to_pandas(self) -> Any:
+        """A row for each trial; a column for each parameter, metric and field of a trial."""
+        pandas = require("pandas", "pandas")
+        taken = {*_COLUMNS, *self.best.metrics}
+        return pandas.DataFrame(
+            {
+                **{f"config.{name}" if name in taken else name: value for name, value in trial.config.items()},
+                **{name: getattr(trial, name) for name in _COLUMNS},
+                **trial.metrics,
+            }
+            for trial in self.trials
+        )
+
+    def __repr__(self) -> str:
+        best = f"{units.duration(self.best.time or 0)} at {show(self.best.config)}"
+        caveat = "" if self.verified else "; unverified"
+        return f"<Result of {len(self.trials)} trials of {self.kernel}: {best}{caveat}>"

@@ -1,0 +1,91 @@
+"""A whole run on any runner: choose the strategy, search, decide, report."""
+
+import math
+import numbers
+from dataclasses import dataclass
+
+import numpy as np
+
+from kernsmith.errors import TuningError, UsageError
+from kernsmith.search import registry
+from kernsmith.search.strategy import Search, StrategyFactory
+from kernsmith.space import Space
+from kernsmith.tuning import progress, summary
+from kernsmith.tuning.ledger import Ledger
+from kernsmith.tuning.loop import Limits, Loop
+from kernsmith.tuning.objective import Objective
+from kernsmith.tuning.result import Result
+from kernsmith.tuning.runner import Runner
+
+
+def whole_number(name: str, value: object, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+        raise UsageError(f"{name} must be a whole number from {least} up, not {value!r}")
+    return int(value)
+
+
+def seconds(name: str, value: object) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not float(value) > 0:
+        raise UsageError(f"{name} must be a number of seconds above 0, not {value!r}")
+    return float(value)
+
+
+def checked_limits(budget: object, budget_s: object, in_flight: object) -> Limits:
+    return Limits(
+        None if budget is None else whole_number("budget", budget),
+        None if budget_s is None else seconds("budget_s", budget_s),
+        whole_number("in_flight", in_flight),
+    )
+
+
+@dataclass(frozen=True)
+class Subject:
+    kernel: str
+    device: str
+
+
+class Run:
+    """Made before any process is started, so that a wrong option costs nothing."""
+
+    def __init__(
+        self,
+        space: Space,
+        strategy: str | StrategyFactory,
+        seed: int | None,
+        objective: Objective,
+        limits: Limits,
+    ) -> None:
+        self.ledger = Ledger()
+        self._space, self._objective, self._limits = space, objective, limits
+        rng = np.random.default_rng(None if seed is None else whole_number("seed", seed, least=0))
+        search = Search(space, rng, limits.trials)
+        self._strategy_name, self._strategy = registry.choose(strategy, search, timed=limits.seconds is not None)
+
+    def finish(self, runner: Runner, subject: Subject, quiet: bool) -> Result:
+        size, limits = len(self._space), self._limits
+        total = min(size, limits.trials or size)
+        title = f"Tuning {subject.kernel} on {subject.device}: {total:,} of {size:,} configurations"
+        deadline = self.ledger.started + (limits.seconds or math.inf)
+        with progress.showing(title, self._objective, total, deadline, quiet) as shown:
+            loop = Loop(self._space, runner, self._objective, limits, shown)
+            try:
+                ended = loop.search(self._strategy, self.ledger.started)
+                with self.ledger.charging("timing the finalists"):
+                    loop.decide()
+            except KeyboardInterrupt:
+                if not quiet and self._objective.rank(loop.trials):
+                    progress.say(self._result(loop, subject, "it was interrupted").summary())
+                raise
+        result = self._result(loop, subject, ended)
+        if not quiet:
+            progress.say(result.summary())
+        return result
+
+    def _result(self, loop: Loop, subject: Subject, ended: str) -> Result:
+        trials, objective = loop.trials, self._objective
+        if not (ranked := objective.rank(trials)):
+            raise TuningError(summary.nothing_worked(subject.kernel, trials, objective.name))
+        totals = self.ledger.totals()
+        return Result(
+            subject.kernel, subject.device, trials, self._strategy_name, ended, totals, objective.name, ranked
+        )

@@ -1,0 +1,25 @@
+"""What the loop needs of whoever turns configurations into trials."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from kernsmith.tuning.trial import Trial
+from kernsmith.values import Config
+
+
+class Runner(Protocol):
+    @property
+    def look_ahead(self) -> int:
+        """How many pending configurations keep it fully busy."""
+
+    def submit(self, config: Config) -> None:
+        """Never waits for a compiler or a device."""
+
+    def completed(self, wait_s: float) -> list[Trial]:
+        """The trials finished since the last call, in any order. Waits up to `wait_s` for one."""
+
+    def cancel(self) -> list[Trial]:
+        """Drops what is pending, and returns what had finished after all."""
+
+    def retime(self, finalists: Sequence[Trial], allowance_s: float) -> list[Trial]:
+        """Checks each again, and times them taking turns. Nothing else may be pending."""

@@ -1,0 +1,61 @@
+"""Tables and lists of trials, as plain text."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+from kernsmith.errors import shorten
+from kernsmith.tuning import units
+from kernsmith.tuning.trial import Trial
+from kernsmith.values import show
+
+_MAX_CAUSES = 8
+
+
+def table(trials: Sequence[Trial]) -> list[str]:
+    parameters, metrics = list(trials[0].config), list(trials[0].metrics)
+    rows = [[*parameters, "time", "spread", *metrics]]
+    for trial in trials:
+        timing = [units.duration(trial.time or 0), "" if trial.spread is None else f"{trial.spread:.1%}"]
+        numbers = [f"{trial.metrics[name]:.5g}" if name in trial.metrics else "" for name in metrics]
+        rows.append([*(shorten(str(trial.config[name]), 30) for name in parameters), *timing, *numbers])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  " + "  ".join(map(str.rjust, row, widths)) for row in rows]
+
+
+def failures(trials: Iterable[Trial]) -> list[str]:
+    """A line for each cause, commonest first. Reasons that differ only in numbers are one cause."""
+    causes: defaultdict[tuple[str, str], list[Trial]] = defaultdict(list)
+    for trial in trials:
+        if trial.status != "ok":
+            causes[trial.status, re.sub(r"-?\b(0x[0-9a-f]+|\d[\d.]*(e[-+]?\d+)?)", "0", trial.reason)].append(trial)
+    groups = sorted(causes.values(), key=len, reverse=True)
+    lines = []
+    for first, *others in groups[:_MAX_CAUSES]:
+        reason = shorten(" ".join(first.reason.split()), 300)
+        lines += [
+            f"  {1 + len(others)} × {first.status}: {reason}".rstrip(": "),
+            f"      first at {show(first.config)}",
+        ]
+    if rest := groups[_MAX_CAUSES:]:
+        lines.append(f"  {sum(map(len, rest))} more, of {len(rest)} other causes")
+    return lines
+
+
+def wall_time(seconds: Mapping[str, float]) -> str:
+    total = sum(seconds.values())
+    shares = [f"{name} {units.clock(each)}" for name, each in seconds.items() if each >= max(0.05, total / 200)]
+    return f"Wall time {units.clock(total)}" + (f": {', '.join(shares)}" if shares else "")
+
+
+def nothing_worked(kernel: str, trials: Sequence[Trial], objective: str) -> str:
+    lines = [
+        f"none of the {len(trials)} configurations of {kernel} that were tried worked:",
+        *failures(trials),
+    ]
+    if undefined := sum(trial.status == "ok" for trial in trials):
+        lines.append(f"  {undefined} × ran, but {objective} is not a finite number")
+    logged = [trial for trial in trials if trial.log]
+    if first := next((trial for trial in logged if trial.status == "compile_error"), next(iter(logged), None)):
+        lines += ["", f"The log of {show(first.config)}:", first.log]
+    return "\n".join(lines)

@@ -1,0 +1,158 @@
+"""`tune`: find the best configuration of a kernel on a real device."""
+
+import functools
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, closing
+from typing import Any, Literal
+
+import numpy as np
+
+from kernsmith.backends import find_device, get_backend
+from kernsmith.errors import TuningError, UsageError, hint, warn
+from kernsmith.kernel.arguments import Arguments
+from kernsmith.kernel.kernel import Kernel
+from kernsmith.kernel.planner import Planned, Planner
+from kernsmith.machine import usable_cores
+from kernsmith.measure.arena import lay_out
+from kernsmith.measure.expectation import Baseline, Check, Expectation, Limit
+from kernsmith.search.strategy import StrategyFactory
+from kernsmith.tuning import problem
+from kernsmith.tuning.history import History
+from kernsmith.tuning.journal import Journal
+from kernsmith.tuning.live import PLANNING_FAILURES, LiveRunner, Method
+from kernsmith.tuning.local.compile_pool import CompilePool
+from kernsmith.tuning.local.executor import LocalExecutor
+from kernsmith.tuning.local.worker import Worker
+from kernsmith.tuning.objective import Goal, Metric, Objective
+from kernsmith.tuning.result import Result
+from kernsmith.tuning.run import Run, Subject, checked_limits, seconds, whole_number
+from kernsmith.values import show
+
+_DEFAULT_TIMEOUT_S = 60.0
+_MAX_DEFAULT_JOBS = 64  # each compile process takes about 200 MB
+_PREFLIGHT_CONFIGS = 200
+
+
+def tune(
+    kernel: Kernel,
+    args: Sequence[Any],
+    *,
+    expect: Any = None,
+    check: Check | None = None,
+    rtol: Limit = None,
+    atol: Limit = None,
+    metrics: Mapping[str, Metric] | None = None,
+    objective: Goal = "time",
+    strategy: str | StrategyFactory = "auto",
+    budget: int | None = None,
+    budget_s: float | None = None,
+    seed: int | None = 0,
+    in_flight: int = 16,
+    device: int | str | None = None,
+    l2: Literal["cold", "warm"] = "cold",
+    timeout: float | None = None,
+    compile_timeout: float = 600.0,
+    jobs: int | None = None,
+    store: str | os.PathLike[str] | None = None,
+    key_floats: bool = False,
+    quiet: bool = False,
+) -> Result:
+    """Try configurations of `kernel` on `args`, and return every trial and the best correct one.
+
+    Kernels run in another process on copies, so `args` are never changed and no configuration can
+    harm the caller. Raises TuningError only if every configuration tried fails.
+
+    Args:
+        expect: What the outputs should be: arrays by argument name; a reference function, called once
+            with copies of `args`; or `Baseline(...)`, a configuration that all must agree with.
+        check: A function of the outputs (NumPy arrays by name) that returns false or raises if they are wrong.
+        rtol, atol: Override the tolerances that follow each output's dtype and scale; a number, or one by name.
+        metrics: Numbers derived from `time` (seconds), parameters and arguments: expressions or functions.
+        objective: "time" or a metric. A name ending in "/s" is maximised; else `{name: "min"}` or `"max"`.
+        strategy: "auto", "exhaustive", "random", or a strategy class.
+        budget: At most this many distinct configurations, failed and stored ones included.
+        budget_s: Start no trial after this many seconds.
+        seed: Of the search; None draws one.
+        in_flight: How many proposals a strategy that learns makes before it hears of the first.
+        device: Its number in `kernsmith devices`, or part of its name. By default, the arguments' or the first.
+        l2: Whether each timed run starts with the L2 cache flushed, or holding the arguments.
+        timeout: Seconds that a kernel may run; by default $KERNSMITH_TIMEOUT, or 60.
+        compile_timeout: Seconds that one configuration may take to compile.
+        jobs: Compile processes; by default one for each core, up to 64.
+        store: A directory in which trials are recorded, and from which a later run resumes.
+        key_floats: Reuse stored trials only if floating-point arrays have the same contents too.
+        quiet: Print no progress and no summary.
+    """
+    if not isinstance(kernel, Kernel):
+        raise UsageError(f"tune takes a ks.Kernel first, not {type(kernel).__name__}")
+    if l2 not in ("cold", "warm"):
+        raise UsageError(f"no l2 setting {l2!r}{hint(l2, ['cold', 'warm'])}")
+    if not (check is None or callable(check)):
+        raise UsageError("check is a function of the outputs; arrays go in expect")
+    goal, timeout_s = Objective(objective, metrics), _timeout_s(timeout)
+    jobs = min(usable_cores(), _MAX_DEFAULT_JOBS) if jobs is None else whole_number("jobs", jobs)
+    run = Run(kernel.space, strategy, seed, goal, checked_limits(budget, budget_s, in_flight))
+    planner, arguments = Planner(kernel), Arguments(kernel.name, args)
+    typical = _preflight(planner, arguments)
+    goal.require_names(typical.scope)
+    if device is None and kernel.backend == "cuda":
+        device = next((view.gpu for view in arguments.views.values() if view.gpu is not None), None)
+
+    with ExitStack() as cleanup:
+        with run.ledger.charging("preparing"):
+            warn_once = functools.cache(warn)
+            worker = cleanup.enter_context(closing(Worker(kernel.backend, device, warn_once)))
+            compiler, info = get_backend(kernel.backend).compiler(), find_device(kernel.backend, device)
+            pool = CompilePool(info, jobs, seconds("compile_timeout", compile_timeout), warn_once)
+            executor = LocalExecutor(info, compiler, cleanup.enter_context(closing(pool)), worker, run.ledger)
+
+            views = {position: arguments.views[position] for position in typical.plan.pointers}
+            arena = worker.map_arena(lay_out(views, typical.names, on_host=info.platform == "host"))
+            arena.stage(views)
+            worker.stage(arena.layout)
+
+            expectation = Expectation(arena, typical.plan.written, check, rtol, atol)
+            method = Method(expectation, goal, timeout_s, cold=l2 == "cold")
+            runner = LiveRunner(planner, arguments, executor, method, look_ahead=max(16, 8 * jobs))
+            if isinstance(expect, Baseline):
+                _run_baseline(runner, kernel, expect)
+                expectation.expect_last_outputs()
+            elif expect is not None:
+                expectation.expect(expect, args)
+            worker.expect(expectation.tolerances)
+
+            if store is not None:
+                header = problem.describe(kernel, typical, info, compiler, arena, method.cold, key_floats)
+                journal = cleanup.enter_context(closing(Journal(store, header)))
+                runner.history = History(journal, header["problem"], expectation.key(), timeout_s)
+        return run.finish(runner, Subject(kernel.name, info.name), quiet)
+
+
+def _timeout_s(given: float | None) -> float:
+    if given is not None:
+        return seconds("timeout", given)
+    text = os.environ.get("KERNSMITH_TIMEOUT") or _DEFAULT_TIMEOUT_S
+    try:
+        return seconds("KERNSMITH_TIMEOUT", float(text))
+    except ValueError:
+        raise UsageError(f"KERNSMITH_TIMEOUT must be a number of seconds above 0, not {text!r}") from None
+
+
+def _preflight(planner: Planner, arguments: Arguments) -> Planned:
+    """A plan for some configuration. A mistake that spoils them all is raised before anything is compiled."""
+    space, errors = planner.kernel.space, []
+    for row in (0, *np.random.default_rng(0).permutation(len(space))[:_PREFLIGHT_CONFIGS]):
+        try:
+            return planner.plan(space._config(space._rows[row].tolist()), arguments)
+        except PLANNING_FAILURES as error:
+            errors.append(error)
+    raise errors[0]
+
+
+def _run_baseline(runner: LiveRunner, kernel: Kernel, baseline: Baseline) -> None:
+    trial = runner.run_baseline(kernel.space._complete(baseline.config, "the baseline"))
+    if trial.status != "ok":
+        raise TuningError(
+            f"the baseline {show(trial.config)} failed ({trial.status}): {trial.reason}\n{trial.log}".strip()
+        )
