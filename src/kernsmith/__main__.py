@@ -1,0 +1,3 @@
+from kernsmith.cli.app import main
+
+main()

@@ -1,0 +1,1 @@
+"""The `kernsmith` command."""

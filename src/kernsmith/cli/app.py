@@ -1,0 +1,35 @@
+"""The commands, and how their errors reach the user."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+import kernsmith
+from kernsmith.cli.demo import demo
+from kernsmith.cli.devices import devices
+from kernsmith.errors import KernsmithError
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app.command()(demo)
+app.command()(devices)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"kernsmith {kernsmith.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Find the fastest correct version of a compute kernel, and run it."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="kernsmith")
+    except KernsmithError as error:
+        sys.exit(f"kernsmith: {error}")
