@@ -1,0 +1,42 @@
+import kit
+import numpy as np
+import pytest
+
+import kernsmith as ks
+
+
+@pytest.mark.parametrize("language", ["c", "c++"])
+def test_openmp_runs_on_the_threads_asked_for(language):
+    source = """#include <omp.h>
+    void team(int *count) {
+      #pragma omp parallel num_threads(THREADS)
+      if (omp_get_thread_num() == 0) *count = omp_get_num_threads() - THREADS + 1;
+    }"""
+    kernel = ks.Kernel(source, "team", backend=language, space={"THREADS": range(1, 12)})  # enough to be unloaded
+    result = kit.tune(kernel, [np.zeros(1, np.int32)], expect={"count": 1})
+    assert {trial.status for trial in result.trials} == {"ok"}
+
+
+def test_templated_namespaced_and_static_functions():
+    source = """namespace blas { template <typename T, int STEP> static void axpy(T *y, const T *x, T a, int n) {
+      for (int i = 0; i < n; i += STEP) y[i] += a * x[i];
+    } }"""
+    result = kit.tune(ks.Kernel(source, "blas::axpy", backend="c++", space={"STEP": [1, 2]}))
+    assert kit.statuses("STEP", result) == {1: "ok", 2: "wrong"}
+
+
+def test_a_library_that_cannot_be_unloaded_is_not_mistaken_for_the_next():
+    pinned = "inline int &calls() { static int count; return count; }\n"
+    kernel = kit.kernel("c++", "++calls(); y[i] += (P % 2 + 1) * x[i];", preamble=pinned, space={"P": range(12)})
+    assert kit.statuses("P", kit.tune(kernel)) == {p: "ok" if p % 2 else "wrong" for p in range(12)}
+
+
+def test_a_missing_compiler_is_found_before_the_search(monkeypatch):
+    monkeypatch.setenv("CC", "no-such-cc -O2")
+    with pytest.raises(ks.DeviceError, match=r"no-such-cc, named by \$CC"):
+        kit.tune(kit.kernel("c"))
+
+
+def test_an_undefined_function_is_a_compile_error():
+    kernel = kit.kernel("c", "y[i] += a * x[i]; if (P) absent();", preamble="void absent(void);\n", space={"P": [0, 1]})
+    assert "undefined reference" in kit.by("P", kit.tune(kernel))[1].reason

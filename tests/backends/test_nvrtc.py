@@ -1,0 +1,75 @@
+"""CUDA compiles with no GPU."""
+
+from pathlib import Path
+
+import kit
+import numpy as np
+import pytest
+
+import kernsmith as ks
+from kernsmith.build import SourceFile, Sources, Unit
+from kernsmith.demo import convolution
+from kernsmith.kernel.planner import Planner
+
+PACKAGE = Path(ks.__file__).parent
+DEFINES = {"convolution.cu": (*convolution.NAIVE.items(), ("FILTER", 15))}
+
+
+def compile_kernel(nvrtc, kernel, config, target="sm_90a"):
+    return nvrtc.compile(Planner(kernel).specialise(config)[0], target)
+
+
+@pytest.mark.parametrize("target", ["sm_75", "sm_90a"])
+@pytest.mark.parametrize("path", sorted(PACKAGE.rglob("*.cu*")), ids=lambda path: path.name)
+def test_all_shipped_cuda_compiles(nvrtc, path, target):
+    defines = tuple((name, str(value)) for name, value in DEFINES.get(path.name, ()))
+    unit = Unit(Sources(SourceFile(path.name, path.read_text(), str(path))), defines)
+    assert nvrtc.compile(unit, target).image.startswith(b"\x7fELF")
+
+
+def test_the_demo_compiles_with_every_switch_on(nvrtc):
+    kernel = convolution.make("cuda", 64, convolution.GPU_SPACE).kernel
+    config = convolution.NAIVE | {"TILE_X": 2, "TILE_Y": 2, "SHARED": 1, "PAD": 2, "UNROLL": 1}
+    assert compile_kernel(nvrtc, kernel, config).names == {"convolution": "convolution", "taps": "taps"}
+
+
+def test_templates_namespaces_and_constants_get_their_mangled_names(nvrtc):
+    source = (
+        "namespace ns { __constant__ float w[2]; template <class T, int N> __global__ void k(T *y) { *y = w[N]; } }"
+    )
+    kernel = ks.Kernel(
+        source, "ns::k", block=1, grid=1, defines={"T": np.float16, "N": 1}, constants={"ns::w": np.ones(2, "f4")}
+    )
+    names = compile_kernel(nvrtc, kernel, {}).names
+    assert names == {"ns::k<__half, 1>": "_ZN2ns1kI6__halfLi1EEEvPT_", "ns::w": "_ZN2ns1wE"}
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        "stdint.h cstdio math.h float.h assert.h",
+        "cuda_runtime.h cuda_bf16.h mma.h cstdint",
+        "stdint.h climits cooperative_groups.h cuda/std/cstdint",
+    ],
+)
+def test_the_usual_headers_are_there(nvrtc, headers):
+    preamble = "".join(f"#include <{name}>\n" for name in headers.split())
+    kernel = kit.kernel("cuda", "y[i] = fminf(FLT_MAX, (int64_t)x[i]);", preamble=preamble)
+    assert compile_kernel(nvrtc, kernel, {}).image
+
+
+def test_too_much_static_shared_memory_is_a_compile_error(nvrtc):
+    kernel = kit.kernel("cuda", "__shared__ float t[1 << 20]; t[i] = a; y[i] = t[n];")
+    with pytest.raises(ks.CompileError, match="too much shared"):
+        compile_kernel(nvrtc, kernel, {})
+
+
+def test_an_unknown_architecture_is_named(nvrtc):
+    with pytest.raises(ks.DeviceError, match="cannot compile for 'sm_12'"):
+        compile_kernel(nvrtc, kit.kernel("cuda"), {}, "sm_12")
+
+
+def test_a_constant_of_another_type_is_refused():
+    kernel = kit.kernel("cuda", preamble="__constant__ float w[2];\n", constants={"w": np.ones(1)})
+    with pytest.raises(ks.ArgumentError, match="w is declared float32, and was given float64"):
+        Planner(kernel).specialise({})

@@ -1,0 +1,85 @@
+"""Sources as people save them, their headers, and sources that are made by a function."""
+
+import codecs
+
+import kit
+import pytest
+
+import kernsmith as ks
+from kernsmith.kernel import source as source_module
+from kernsmith.kernel.planner import Planner
+
+
+def unit_of(kernel):
+    return Planner(kernel).specialise({})[0]
+
+
+def test_bom_crlf_latin1_and_odd_paths_give_the_same_result(driver, tmp_path):
+    folder = tmp_path / 'déjà vu & "more"'
+    (folder / "sub dir").mkdir(parents=True)
+    (folder / "sub dir" / "scale.h").write_bytes(codecs.BOM_UTF8 + b'#pragma once\r\n#include "../two.h"\r\n')
+    (folder / "two.h").write_bytes("// Grüße\r\n#define TWO \\\r\n 2\r\n".encode("latin-1"))
+    text = kit.source(driver, "y[i] += TWO * x[i];", preamble='// é\n#include "sub dir/scale.h"\n')
+    (folder / "k.src").write_bytes(codecs.BOM_UTF8 + text.replace("\n", "\r\n").encode())
+    assert kit.tune(kit.from_source(driver, folder / "k.src")).verified
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "latin-1"])
+def test_an_encoding_does_not_change_the_key(encoding, tmp_path):
+    text = "// é\n" + kit.source("c")
+    (tmp_path / "k.c").write_bytes(text.replace("\n", "\r\n").encode(encoding))
+    assert unit_of(kit.from_source("c", tmp_path / "k.c")).key == unit_of(kit.from_source("c", text)).key
+
+
+def test_a_compiler_error_points_at_the_users_file_and_line(backend, tmp_path):
+    (tmp_path / "broken.h").write_text("\n\n\n\nint oops = undeclared;\n")
+    path = tmp_path / "kernel.src"
+    path.write_text(
+        kit.source(backend, "y[i] += P == 1 ? nonsense : 0;", preamble='#if P == 2\n#include "broken.h"\n#endif\n')
+    )
+    with pytest.raises(ks.TuningError, match=r"kernel\.src[:(]6\b") as caught:
+        kit.tune(kit.from_source(backend, path, {"P": [1, 2]}))
+    assert caught.match(r"broken\.h[:(]5\b")
+
+
+def test_headers_come_from_include_dirs_and_options(tmp_path):
+    (tmp_path / "real.h").write_text("typedef float real;")
+    text = kit.source("c", parameters="real *y, const real *x, real a, int n", preamble="#include <real.h>\n")
+    assert kit.tune(kit.from_source("c", text, include_dirs=[tmp_path])).verified
+    assert kit.tune(kit.from_source("c", text, options=["-I", str(tmp_path)])).verified
+
+
+def test_an_include_that_a_macro_names_works_and_is_never_stale(driver, tmp_path):
+    preamble = '#define HEADER "factor.h"\n#include HEADER\n'
+    kernel = kit.kernel(driver, "y[i] += FACTOR * x[i];", preamble=preamble, include_dirs=[tmp_path])
+    (tmp_path / "factor.h").write_text("#define FACTOR 2")
+    assert kit.tune(kernel).verified
+    (tmp_path / "factor.h").write_text("#define FACTOR 3")
+    with pytest.raises(ks.TuningError, match="wrong"):
+        kit.tune(kernel)
+
+
+def test_the_source_may_be_a_function_and_runs_in_the_caller():
+    seen = set()
+
+    def generate(config):
+        seen.add(config["P"])
+        return kit.source("c", f"y[i] += {8 // config['P']} * x[i];")
+
+    result = kit.tune(kit.from_source("c", generate, {"P": [0, 2, 4]}))
+    assert kit.statuses("P", result) == {0: "compile_error", 2: "wrong", 4: "ok"}
+    assert "ZeroDivisionError" in result.trials[0].reason
+    assert seen == {0, 2, 4}
+
+
+def test_unreadable_sources_are_named(tmp_path, monkeypatch):
+    with pytest.raises(ks.UsageError, match="cannot read the source .*absent.c"):
+        unit_of(kit.from_source("c", tmp_path / "absent.c"))
+    with pytest.raises(ks.UsageError, match="pathlib.Path"):
+        kit.from_source("c", "kernels/axpy.c")
+    (tmp_path / "k.o").write_bytes(b"\x7fELF\0\0")
+    with pytest.raises(ks.UsageError, match="not source text"):
+        unit_of(kit.from_source("c", tmp_path / "k.o"))
+    monkeypatch.setattr(source_module, "MAX_BYTES", 10)
+    with pytest.raises(ks.UsageError, match="in all"):
+        unit_of(kit.kernel("c"))
