@@ -11,7 +11,7 @@ import kernsmith as ks
 # Each spins for several seconds at most, and then traps.
 SPINS = {
     "c": "busy(20e6); __builtin_trap();",
-    "opencl": "for (volatile long k = 0; k < 20000000000; ++k); *(volatile __global int *)8 = 0;",
+    "opencl": "float s = *x; for (long k = 0; k < 3000000000; ++k) s = s * a - s; *(volatile __global float *)8 = s;",
     "cuda": "for (long long start = clock64(); clock64() - start < 8000000000;); __trap();",
 }
 

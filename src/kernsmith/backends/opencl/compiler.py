@@ -1,5 +1,6 @@
 """Program binaries from the device's driver. OpenCL compiles only within a context, so this makes one."""
 
+import re
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -35,10 +36,23 @@ def _build(unit: Unit, device: Any, directories: list[str]) -> Binary:
     except cl.Error as error:
         refused = error.code in (cl.status_code.BUILD_PROGRAM_FAILURE, cl.status_code.INVALID_BUILD_OPTIONS)
         log = program.get_build_info(device, cl.program_build_info.LOG).strip()
-        raise compile_error(log or str(error), transient=not (refused and log)) from None
+        raise compile_error(_relocate(log, unit) or str(error), transient=not (refused and log)) from None
     kernels = program.get_info(cl.program_info.KERNEL_NAMES).split(";")
     for symbol in unit.symbols:
         if symbol not in kernels:
             raise CompileError(f"the source has no kernel {symbol}{hint(symbol, filter(None, kernels))}")
     image = bytes(program.get_info(cl.program_info.BINARIES)[0])
     return Binary(image, {symbol: symbol for symbol in unit.symbols})
+
+
+def _relocate(log: str, unit: Unit) -> str:
+    """NVIDIA's compiler ignores `#line`, so its places are turned into the user's files and lines here."""
+    main = unit.sources.main
+    files = {header.name: (header.origin, 1) for header in unit.sources.headers}
+    files["<kernel>"] = (main.origin, unit.text().count("\n") - main.text.count("\n") - 1)
+
+    def place(match: re.Match[str]) -> str:
+        origin, added_lines = files.get(match[1], ("", 0))
+        return f"{origin}:{int(match[2]) - added_lines}" if origin and int(match[2]) > added_lines else match[0]
+
+    return re.sub(r"(?:/\S*/)?(<kernel>|kernsmith_header_\d+\.h):(\d+)", place, log)

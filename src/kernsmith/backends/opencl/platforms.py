@@ -26,7 +26,8 @@ def all_devices() -> list[Any]:
         raise DeviceError(
             'no OpenCL device was found: install a driver, or pip install "pyopencl[pocl]" to use the CPU'
         )
-    return sorted(devices, key=lambda device: ("gpu", "accelerator", "cpu").index(_kind(device)))
+    distinct = dict.fromkeys(devices)  # a driver that is registered twice lists its devices twice
+    return sorted(distinct, key=lambda device: ("gpu", "accelerator", "cpu").index(_kind(device)))
 
 
 def _kind(device: Any) -> Literal["gpu", "cpu", "accelerator"]:

@@ -46,6 +46,8 @@ class Program:
         """Some drivers abort the process on a launch past these, where they should refuse it."""
         device, info = self._queue.device, cl.kernel_work_group_info
         threads, limit = math.prod(launch.block), kernel.get_work_group_info(info.WORK_GROUP_SIZE, device)
+        if device.platform.name == "NVIDIA CUDA":  # it reports 256 for every kernel, and runs larger blocks
+            limit = device.max_work_group_size
         if threads > limit:
             raise LaunchError(f"a block of {threads} threads is over this kernel's limit of {limit}")
         dynamic = sum(operand.nbytes for operand in launch.operands if isinstance(operand, Local))
