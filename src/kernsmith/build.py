@@ -61,10 +61,16 @@ class Unit:
     options: tuple[str, ...] = ()
     #: Kernels and variables to export, spelt as in the source: `blas::axpy<float, 4>`.
     symbols: tuple[str, ...] = ()
+    #: All the source's plain kernels, where the first symbol is one. They are built together.
+    siblings: tuple[str, ...] = ()
 
     @cached_property
     def key(self) -> str:
         return digest(self.sources.key, self.defines, self.options, self.symbols)
+
+    @property
+    def exports(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys((*self.siblings, *self.symbols)))
 
     def text(self) -> str:
         """The defines, then the source. Lines, unlike -D options, need no quoting on any compiler."""
@@ -77,7 +83,7 @@ class Binary:
     """A cubin, an OpenCL program binary or a shared object."""
 
     image: bytes = field(repr=False)
-    names: dict[str, str]  # each of the unit's symbols, as the image spells it
+    names: dict[str, str]  # each of the unit's exports, as the image spells it
 
 
 class Compiler(Protocol):
@@ -92,7 +98,8 @@ class Compiler(Protocol):
 
 
 def binary_key(compiler: Compiler, unit: Unit, target: str) -> str:
-    return digest(compiler.identity, target, unit.key)
+    """The same for every kernel that shares the build."""
+    return digest(compiler.identity, target, digest(unit.sources.key, unit.defines, unit.options, unit.exports))
 
 
 def compile_error(log: str, *, transient: bool = False) -> CompileError:

@@ -1,57 +1,71 @@
-"""The directory of binaries. Any number of processes may share it, and any of them may be killed."""
+"""The user's own cache, over any read-only ones. Whatever is wrong with them costs a compile, and no more."""
 
-import os
-from pathlib import Path
+import json
 
 from kernsmith.build import Binary, Compiler, Unit, binary_key
-from kernsmith.cache import entry
+from kernsmith.cache import entry, misses, settings
+from kernsmith.cache.shelf import Shelf
 from kernsmith.errors import CompileError, warn
-from kernsmith.files import write_atomically
-
-
-def default_directory() -> Path:
-    if chosen := os.environ.get("KERNSMITH_CACHE_DIR"):
-        return Path(chosen).expanduser().absolute()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kernsmith"
 
 
 class BinaryCache:
     def __init__(self) -> None:
-        self.directory = default_directory()
-        self._warned = False
+        self._cap_bytes, self._warned = settings.cap_bytes(), False
+        self._own = _trusted(Shelf(settings.directory()), any_owner=False)
+        layers = (_trusted(Shelf(directory), any_owner=True) for directory in settings.layers())
+        self._shelves = [shelf for shelf in (self._own, *layers) if shelf]
 
-    def get(self, key: str) -> Binary | CompileError | None:
+    def get(self, compiler: Compiler, unit: Unit, target: str) -> Binary | CompileError | None:
         """A binary, a remembered failure, or None."""
-        try:
-            return entry.unpack(key, self._path(key).read_bytes())
-        except OSError:
-            return None
-
-    def put(self, key: str, result: Binary | CompileError) -> None:
-        if isinstance(result, CompileError) and result.transient:
-            return
-        try:
-            self.directory.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._path(key).parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(self._path(key), entry.pack(key, result), mode=0o600)
-        except OSError as error:
-            if not self._warned:
-                self._warned = True
-                warn(f"binaries are not being cached in {self.directory}: {error.strerror}")
+        key, damaged = binary_key(compiler, unit, target), False
+        for shelf in self._shelves:
+            if (data := shelf.read(_name(key))) is None:
+                continue
+            if (found := entry.unpack(key, data)) is not None:
+                if shelf is self._own:
+                    shelf.touch(_name(key))
+                return found
+            damaged = True
+        misses.report(unit, lambda: "its entry was damaged" if damaged else self._explain(compiler, unit, target))
+        return None
 
     def build(self, compiler: Compiler, unit: Unit, target: str) -> Binary:
         """The unit's binary, compiled in this thread unless it is cached."""
-        key = binary_key(compiler, unit, target)
-        result = self.get(key)
+        result = self.get(compiler, unit, target)
         if result is None:
             try:
                 result = compiler.compile(unit, target)
             except CompileError as error:
                 result = error
-            self.put(key, result)
+            if isinstance(result, Binary) or not result.transient:
+                self._put(compiler, unit, target, result)
         if isinstance(result, CompileError):
             raise result
         return result
 
-    def _path(self, key: str) -> Path:
-        return self.directory / entry.VERSION / key[:2] / key
+    def _explain(self, compiler: Compiler, unit: Unit, target: str) -> str:
+        note = next(filter(None, (shelf.read(misses.note_name(unit)) for shelf in self._shelves)), None)
+        return misses.explain(unit, misses.makings(compiler, unit, target), note)
+
+    def _put(self, compiler: Compiler, unit: Unit, target: str, result: Binary | CompileError) -> None:
+        if self._own is None:
+            return
+        key, note = binary_key(compiler, unit, target), json.dumps(misses.makings(compiler, unit, target))
+        try:
+            self._own.write(misses.note_name(unit), note.encode(), self._cap_bytes)
+            self._own.write(_name(key), entry.pack(key, result), self._cap_bytes)
+        except OSError as error:
+            if not self._warned:
+                self._warned = True
+                warn(f"binaries are not being cached in {self._own.directory}: {error.strerror}")
+
+
+def _name(key: str) -> str:
+    return f"{key[:2]}/{key}"
+
+
+def _trusted(shelf: Shelf, any_owner: bool) -> Shelf | None:
+    if reason := shelf.distrust(any_owner):
+        warn(f"the cache {shelf.directory} is not used: {reason}")
+        return None
+    return shelf

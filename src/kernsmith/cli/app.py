@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 import kernsmith
+from kernsmith.cli.cache import cache
 from kernsmith.cli.demo import demo
 from kernsmith.cli.devices import devices
 from kernsmith.errors import KernsmithError
@@ -13,6 +14,7 @@ from kernsmith.errors import KernsmithError
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(demo)
 app.command()(devices)
+app.add_typer(cache, name="cache")
 
 
 def _print_version(wanted: bool) -> None:

@@ -1,0 +1,22 @@
+"""Values that are costly to make, shared between threads."""
+
+import threading
+from collections.abc import Callable, Hashable
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+
+class Once(Generic[T]):
+    """Threads that want the same key wait for one of them to make it. Other keys do not wait."""
+
+    def __init__(self) -> None:
+        self._values: dict[Hashable, T] = {}
+        self._locks: dict[Hashable, threading.Lock] = {}
+
+    def get(self, key: Hashable, make: Callable[[], T]) -> T:
+        if key not in self._values:
+            with self._locks.setdefault(key, threading.Lock()):
+                if key not in self._values:
+                    self._values[key] = make()
+        return self._values[key]

@@ -1,0 +1,116 @@
+"""One directory of entries. Any number of processes may share it, and any of them may be killed.
+
+v1/ab/ab12...   an entry, under its key; its modification time is its last use
+v1/last/cd34... what a kernel's latest build was made of, to explain the next miss
+v1/tally        one byte for each block written, so that its length says when to prune
+"""
+
+import contextlib
+import os
+import stat
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from kernsmith.cache.entry import VERSION
+from kernsmith.files import PARTIAL_SUFFIX, write_atomically
+
+_BLOCK_BYTES = 4096
+_PRUNED_SHARE = 0.9  # of the cap, so that the next write does not prune again
+_ABANDONED_S = 600.0
+
+
+@dataclass(frozen=True, order=True)
+class Stored:
+    used_ns: int
+    path: Path
+    nbytes: int  # in whole blocks, as the disk counts
+
+    @property
+    def is_entry(self) -> bool:
+        return self.path.parent.name != "last" and self.path.suffix != PARTIAL_SUFFIX
+
+
+def _blocks(nbytes: int) -> int:
+    return -(-nbytes // _BLOCK_BYTES)
+
+
+class Shelf:
+    def __init__(self, directory: Path) -> None:
+        self.directory, self._root = directory, directory / VERSION
+
+    def distrust(self, any_owner: bool) -> str | None:
+        """Why its binaries must not be run, if someone else could have put them there."""
+        try:
+            status = self._root.stat()
+        except OSError:
+            return None
+        if status.st_mode & (stat.S_IWOTH if any_owner else stat.S_IWOTH | stat.S_IWGRP) and self._is_reachable():
+            return f"others can write to it (chmod -R go-w {self._root})"
+        if not any_owner and status.st_uid not in (0, os.geteuid()):
+            return "it belongs to another user (to read it all the same, name it in KERNSMITH_CACHE_LAYERS)"
+        return None
+
+    def read(self, name: str) -> bytes | None:
+        try:
+            return (self._root / name).read_bytes()
+        except OSError:
+            return None
+
+    def touch(self, name: str) -> None:
+        with contextlib.suppress(OSError):
+            now = time.time_ns()  # finer than the file system's own clock
+            os.utime(self._root / name, ns=(now, now))
+
+    def write(self, name: str, data: bytes, cap_bytes: int) -> None:
+        path = self._root / name
+        for directory in (self.directory, self._root, path.parent):
+            directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+        write_atomically(path, data, mode=0o600)
+        self.touch(name)
+        with self._tally() as tally:
+            uncounted = not os.fstat(tally).st_size
+            os.write(tally, bytes(_blocks(len(data))))
+            over = os.fstat(tally).st_size * _BLOCK_BYTES > cap_bytes
+        if uncounted or over:
+            self.prune(int(cap_bytes * _PRUNED_SHARE))
+
+    def contents(self) -> list[Stored]:
+        """Least recently used first."""
+        found = []
+        for path in (*self._root.glob("[0-9a-f][0-9a-f]/*"), *self._root.glob("last/*")):
+            with contextlib.suppress(FileNotFoundError):
+                status = path.stat()
+                found.append(Stored(status.st_mtime_ns, path, _blocks(status.st_size) * _BLOCK_BYTES))
+        return sorted(found)
+
+    def prune(self, keep_bytes: int, unused_s: float | None = None) -> list[Stored]:
+        """Remove the least recently used, and what killed writers left. Returns what went."""
+        contents, removed, now = self.contents(), [], time.time()
+        total = sum(each.nbytes for each in contents)
+        for each in contents:
+            age_s = now - each.used_ns / 1e9
+            if each.path.suffix == PARTIAL_SUFFIX:
+                goes = age_s > _ABANDONED_S or not keep_bytes
+            else:
+                goes = total > keep_bytes or (unused_s is not None and age_s > unused_s)
+            if goes:
+                each.path.unlink(missing_ok=True)
+                total -= each.nbytes
+                removed.append(each)
+        if contents:
+            with self._tally() as tally:
+                os.ftruncate(tally, total // _BLOCK_BYTES)
+        return removed
+
+    def _is_reachable(self) -> bool:
+        return bool(self.directory.stat().st_mode & (stat.S_IXGRP | stat.S_IXOTH))
+
+    @contextlib.contextmanager
+    def _tally(self) -> Iterator[int]:
+        descriptor = os.open(self._root / "tally", os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+        try:
+            yield descriptor
+        finally:
+            os.close(descriptor)
