@@ -3,6 +3,7 @@
 import codecs
 import contextlib
 import os
+import time
 from pathlib import Path
 
 _BYTE_ORDER_MARKS = (
@@ -12,6 +13,7 @@ _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
 PARTIAL_SUFFIX = ".partial"
+_CLOCK_TICK_NS = 20_000_000
 
 
 def decode_text(data: bytes) -> str:
@@ -26,6 +28,17 @@ def decode_text(data: bytes) -> str:
 def clean_text(text: str) -> str:
     """Without a byte-order mark or a DOS end-of-file mark, and with Unix line ends."""
     return text.lstrip("\ufeff").rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def stamp(path: str | Path) -> object:
+    """Changes when the file does."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    if abs(time.time_ns() - status.st_ctime_ns) < _CLOCK_TICK_NS:
+        return object()  # a second write within the tick would leave no trace, so this equals nothing
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def write_atomically(path: Path, data: bytes, mode: int = 0o666) -> None:

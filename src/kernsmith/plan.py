@@ -1,5 +1,6 @@
 """What to launch, as plain data: one configuration of one kernel on arguments of known form."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeAlias
@@ -26,6 +27,7 @@ class Value:
 
     data: bytes
     dtype: DType
+    argument: int | None = None  # its position, if it is the caller's own scalar
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,12 @@ class Null:
 
 
 Operand: TypeAlias = Pointer | Value | Local | Null
+
+
+def word_of(operand: Operand, codes: Sequence[str]) -> int | None:
+    """The position of the word that gives an operand anew on each call; None if the plan's value stays."""
+    position = operand.argument if isinstance(operand, Pointer | Value) else None
+    return position if position is not None and position < len(codes) and codes[position] else None
 
 
 @dataclass(frozen=True)

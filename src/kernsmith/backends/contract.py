@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias
 
 if TYPE_CHECKING:  # a compile process starts sooner without NumPy
     from kernsmith.build import Binary, Compiler
@@ -50,13 +51,44 @@ class Conditions:
     cold: bool
 
 
+#: Starts a launch, given a stream and a word for each of the caller's arguments: an address (on OpenCL,
+#: a buffer or an array) or a number. It raises struct.error or OverflowError for a number that does not fit.
+Start: TypeAlias = Callable[[Any, Sequence[Any]], None]
+
+
 class Module(Protocol):
     """A binary loaded on a device."""
 
     def bind(self, launch: Launch, arrays: Mapping[int, Span]) -> Callable[[], Any]:
         """A call that starts the launch on these arrays. Either may raise LaunchError."""
 
+    def prepare(self, launch: Launch, codes: Sequence[str]) -> Start:
+        """For any thread. `codes` has each word's `struct` code; where it is empty, the plan's value stays."""
+
     def unload(self) -> None: ...
+
+
+class Context(Protocol):
+    """A device as the caller's own program uses it, from any thread."""
+
+    info: DeviceInfo
+
+    def entered(self) -> AbstractContextManager[None]:
+        """All but a `Start` happens within this. It leaves the thread as it found it."""
+
+    def load(self, binary: Binary, constants: Sequence[Constant]) -> Module: ...
+
+
+class Copier(Context, Protocol):
+    """A context whose kernels cannot reach the host's memory."""
+
+    def upload(self, data: Bytes, stream: Any) -> Span: ...
+
+    def word(self, span: Span) -> Any: ...
+
+    def finish(self, stream: Any) -> None: ...
+
+    def download(self, source: Span, into: Bytes, stream: Any) -> None: ...
 
 
 class Device(Protocol):

@@ -3,9 +3,9 @@
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -18,6 +18,8 @@ from kernsmith.kernel.geometry import Extent, Formula
 from kernsmith.kernel.syntax.ctype import CType
 from kernsmith.kernel.syntax.declarations import Parameter
 from kernsmith.plan import Local, Null, Operand, Pointer
+
+Pairs: TypeAlias = tuple[tuple[int, int], ...]
 
 
 @dataclass(frozen=True)
@@ -33,11 +35,12 @@ class Arguments:
     def __init__(self, kernel: str, values: Sequence[Any]) -> None:
         if not isinstance(values, list | tuple):
             raise ArgumentError(f"the arguments of {kernel} must be a list, not {type(values).__name__}")
-        self._kernel = kernel
+        self.kernel = kernel
         pyopencl_local: Any = getattr(sys.modules.get("pyopencl"), "LocalMemory", ())
         self.values = [LocalMemory(v.size) if isinstance(v, pyopencl_local) else v for v in values]
         self.views: dict[int, ArrayView] = {}
         self._local: dict[int, Formula] = {}
+        self._matches: dict[tuple[Parameter, ...] | None, Matched] = {}
         for position, value in enumerate(self.values):
             with self._naming(Parameter(str(position), "", CType())):
                 if view := view_of(value):
@@ -50,8 +53,13 @@ class Arguments:
         """What template type parameters are deduced from: the arrays."""
         return [self.views[i].spec.dtype if i in self.views else None for i in range(len(self.values))]
 
-    def match(self, parameters: Sequence[Parameter] | None) -> "Matched":
+    def match(self, parameters: tuple[Parameter, ...] | None) -> "Matched":
         """With no parameters known, the arguments are taken at their word and named arg0, arg1, ..."""
+        if parameters not in self._matches:
+            self._matches[parameters] = self._match(parameters)
+        return self._matches[parameters]
+
+    def _match(self, parameters: Sequence[Parameter] | None) -> "Matched":
         if parameters is None:
             parameters = [Parameter(f"arg{position}", "", CType()) for position in range(len(self.values))]
         self._check_count(parameters)
@@ -61,8 +69,8 @@ class Arguments:
             with self._naming(parameter):
                 operand, scope[parameter.name] = self._operand(position, parameter.type)
             operands.append(operand)
-        self._check_restrict(parameters, operands)
-        return Matched(tuple(parameter.name for parameter in parameters), tuple(operands), scope)
+        apart = self._check_restrict(parameters, operands)
+        return Matched(tuple(parameter.name for parameter in parameters), tuple(operands), scope, apart)
 
     def _operand(self, position: int, ctype: CType) -> tuple[Operand | Formula, Any]:
         value, view = self.values[position], self.views.get(position)
@@ -76,13 +84,14 @@ class Arguments:
         if value is None and (ctype.pointer or ctype.dtype is None):
             return Null(), None
         if ctype.pointer:
-            raise ArgumentError(f"it is {scalars.kind_of(value)}, not a NumPy, PyTorch or CuPy array")
+            raise ArgumentError(f"it is {scalars.kind_of(value)}, not an array")
         if view:
             if view.spec.size != ctype.lanes:
                 raise ArgumentError(f"it is a {view.spec.dtype} array of shape {view.spec.shape}, not a scalar")
             flat = to_numpy(value).reshape(-1)
             value = flat if ctype.lanes > 1 else flat[0]
-        return scalars.convert(value, ctype), value.item() if isinstance(value, np.generic) else value
+        converted = replace(scalars.convert(value, ctype), argument=position)
+        return converted, value.item() if isinstance(value, np.generic) else value
 
     def _check_count(self, parameters: Sequence[Parameter]) -> None:
         given, wanted = len(self.values), len(parameters)
@@ -90,19 +99,23 @@ class Arguments:
             declared = ", ".join(parameter.declared for parameter in parameters)
             missing = ", ".join(parameter.name for parameter in parameters[given:])
             raise ArgumentError(
-                f"{self._kernel}({declared}) takes {wanted} arguments, and was given {given}"
+                f"{self.kernel}({declared}) takes {wanted} arguments, and was given {given}"
                 + (f": {missing} missing" if missing else "")
             )
 
-    def _check_restrict(self, parameters: Sequence[Parameter], operands: Sequence[object]) -> None:
+    def _check_restrict(self, parameters: Sequence[Parameter], operands: Sequence[object]) -> Pairs:
+        apart = []
         for a, b in combinations([op for op in operands if isinstance(op, Pointer)], 2):
             first, second = parameters[a.argument], parameters[b.argument]
-            promised = (first.type.restrict or second.type.restrict) and (a.written or b.written)
-            if promised and self.views[a.argument].overlaps(self.views[b.argument]):
+            if not ((first.type.restrict or second.type.restrict) and (a.written or b.written)):
+                continue
+            apart.append((a.argument, b.argument))
+            if self.views[a.argument].overlaps(self.views[b.argument]):
                 raise ArgumentError(
-                    f"arguments {first.name} and {second.name} of {self._kernel} alias the same memory, "
+                    f"arguments {first.name} and {second.name} of {self.kernel} alias the same memory, "
                     "which restrict promises they do not; pass a copy"
                 )
+        return tuple(apart)
 
     @contextmanager
     def _naming(self, parameter: Parameter) -> Iterator[None]:
@@ -110,7 +123,7 @@ class Arguments:
             yield
         except ArgumentError as error:
             declared = f" ({parameter.declared})" if parameter.declared else ""
-            raise ArgumentError(f"argument {parameter.name} of {self._kernel}{declared}: {error}") from None
+            raise ArgumentError(f"argument {parameter.name} of {self.kernel}{declared}: {error}") from None
 
 
 @dataclass(frozen=True)
@@ -118,6 +131,7 @@ class Matched:
     names: tuple[str, ...]
     _operands: tuple[Operand | Formula, ...]
     scope: dict[str, Any]  # scalars by value, arrays by description
+    apart: Pairs  # the arrays that must not overlap
 
     def operands(self, scope: Mapping[str, Any]) -> tuple[Operand, ...]:
         return tuple(Local(op.count(scope, least=1)) if isinstance(op, Formula) else op for op in self._operands)

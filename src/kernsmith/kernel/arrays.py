@@ -1,7 +1,9 @@
-"""Arrays of NumPy, PyTorch and CuPy, described alike. Neither library is imported here."""
+"""Arrays of NumPy, PyTorch, CuPy, pyopencl and any exchange protocol, described alike. No library is imported."""
 
+import ctypes
 import math
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +12,9 @@ import numpy as np
 from kernsmith import dtypes
 from kernsmith.dtypes import Array, DType
 from kernsmith.errors import ArgumentError
+from kernsmith.kernel import dlpack
+
+_ARRAY_TYPES = {"numpy": "ndarray", "torch": "Tensor", "cupy": "ndarray", "pyopencl.array": "Array"}
 
 
 @dataclass(frozen=True)
@@ -43,7 +48,16 @@ class ArrayView:
     spec: ArraySpec
     strides: tuple[int, ...]  # in bytes
     address: int
-    gpu: int | None = None  # the CUDA device; None is the host
+    gpu: int | None = None  # the CUDA device
+    writable: bool = True
+    stream: int | None = None  # on which its producer may still be working
+    opencl: tuple[Any, Any, Any] | None = None  # its context, device and buffer; `address` is then within that
+    owner: object = None  # keeps exported memory alive
+
+    @property
+    def home(self) -> tuple[Any, ...]:
+        """The backend whose memory holds it, and which memory of that backend's; empty for the host."""
+        return ("opencl", self.opencl[0]) if self.opencl else () if self.gpu is None else ("cuda", self.gpu)
 
     @property
     def contiguous(self) -> bool:
@@ -56,7 +70,7 @@ class ArrayView:
     def overlaps(self, other: "ArrayView") -> bool:
         """For contiguous arrays."""
         end = min(self.address + self.spec.nbytes, other.address + other.spec.nbytes)
-        return self.gpu == other.gpu and max(self.address, other.address) < end
+        return (self.gpu, self.opencl) == (other.gpu, other.opencl) and max(self.address, other.address) < end
 
     def _is_packed(self, fastest_first: slice) -> bool:
         step = self.spec.dtype.itemsize
@@ -67,19 +81,75 @@ class ArrayView:
         return True
 
 
-def _is_from(value: object, module: str, name: str) -> bool:
-    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+def overlapping_groups(views: Mapping[int, ArrayView]) -> list[list[int]]:
+    """The positions of arrays that share memory, each group from its lowest address up."""
+    groups: list[list[int]] = []
+    for position in sorted(views, key=lambda p: views[p].address):
+        group = next((g for g in groups if any(views[position].overlaps(views[p]) for p in g)), None)
+        if group is None:
+            groups.append([position])
+        else:
+            group.append(position)
+    return groups
 
 
-def view_of(value: Any) -> ArrayView | None:
-    """None for anything that is not an array."""
-    if isinstance(value, np.ndarray):
-        return ArrayView(value, ArraySpec(value.dtype, value.shape), value.strides, value.ctypes.data)
-    if _is_from(value, "torch", "Tensor"):
-        return _view_of_tensor(value)
-    if _is_from(value, "cupy", "ndarray"):
-        return ArrayView(value, ArraySpec(value.dtype, value.shape), value.strides, value.data.ptr, value.device.id)
-    return None
+def library_of(kind: type) -> str:
+    """Empty for a type that is no known library's array."""
+    for module, name in _ARRAY_TYPES.items():
+        if issubclass(kind, getattr(sys.modules.get(module), name, ())):
+            return module
+    return ""
+
+
+def view_of(value: Any, stream: int = dlpack.NO_WAIT) -> ArrayView | None:
+    """None for anything that is not an array. A DLPack producer makes `stream` wait for it."""
+    match library_of(type(value)):
+        case "numpy":
+            spec = ArraySpec(value.dtype, value.shape)
+            return ArrayView(value, spec, value.strides, value.ctypes.data, writable=value.flags.writeable)
+        case "torch":
+            return _view_of_tensor(value)
+        case "cupy":
+            return ArrayView(value, ArraySpec(value.dtype, value.shape), value.strides, value.data.ptr, value.device.id)
+        case "pyopencl.array":
+            device = value.queue.device if value.queue else value.context.devices[0]
+            where = (value.context, device, value.base_data)
+            return ArrayView(value, ArraySpec(value.dtype, value.shape), value.strides, value.offset, opencl=where)
+    interface = getattr(value, "__cuda_array_interface__", None)
+    if hasattr(value, "__dlpack__") and (interface is None or "V" in interface["typestr"]):  # V hides bfloat16
+        found = dlpack.export(value, stream)
+        spec = ArraySpec(found.dtype, found.shape)
+        strides = found.strides or _row_major(spec)
+        return ArrayView(value, spec, strides, found.address, found.gpu, found.writable, owner=found.capsule)
+    return interface and _view_of_interface(value, interface)
+
+
+def borrow(value: Any, stream: Any) -> ArrayView:
+    """An array's view, once work that is queued on `stream` may use it."""
+    view = view_of(value, stream if isinstance(stream, int) else 0)
+    assert view
+    if view.stream and view.gpu is not None and view.stream != (stream or dlpack.LEGACY_STREAM):
+        from kernsmith.backends.cuda.context import context_on
+
+        with (context := context_on(view.gpu)).entered():
+            context.finish(view.stream)
+    return view
+
+
+def _row_major(spec: ArraySpec) -> tuple[int, ...]:
+    return tuple(spec.dtype.itemsize * math.prod(spec.shape[axis + 1 :]) for axis in range(spec.ndim))
+
+
+def _view_of_interface(value: Any, interface: Mapping[str, Any]) -> ArrayView:
+    from kernsmith.backends.cuda.context import device_of
+
+    if interface.get("mask") is not None:
+        raise ArgumentError("it has a mask, which a kernel would not see")
+    structured = "V" in interface["typestr"] and interface.get("descr")
+    spec = ArraySpec(np.dtype(structured or interface["typestr"]), tuple(interface["shape"]))
+    (address, read_only), strides = interface["data"], tuple(interface.get("strides") or _row_major(spec))
+    gpu = device_of(address) if spec.size else None
+    return ArrayView(value, spec, strides, address, gpu, not read_only, interface.get("stream"))
 
 
 def _view_of_tensor(tensor: Any) -> ArrayView:
@@ -97,21 +167,41 @@ def _view_of_tensor(tensor: Any) -> ArrayView:
 
 
 def to_numpy(value: Any) -> Array:
-    """The values on the host; a copy only if they are not there already."""
-    if _is_from(value, "cupy", "ndarray"):
-        return np.asarray(value.get())
-    if _is_from(value, "torch", "Tensor"):
-        tensor = value.detach().resolve_conj().resolve_neg().cpu().contiguous()
-        spec = _view_of_tensor(tensor).spec
-        if not spec.size:
-            return np.empty(spec.shape, spec.dtype)
-        as_bytes = tensor.as_strided((spec.size,), (1,)).view(sys.modules["torch"].uint8)
-        return np.asarray(as_bytes.numpy().view(spec.dtype).reshape(spec.shape))
+    """The values on the host."""
+    match library_of(type(value)):
+        case "cupy" | "pyopencl.array":
+            return np.asarray(value.get())
+        case "torch":
+            tensor = value.detach().resolve_conj().resolve_neg().cpu().contiguous()
+            spec = _view_of_tensor(tensor).spec
+            if not spec.size:
+                return np.empty(spec.shape, spec.dtype)
+            as_bytes = tensor.as_strided((spec.size,), (1,)).view(sys.modules["torch"].uint8)
+            return np.asarray(as_bytes.numpy().view(spec.dtype).reshape(spec.shape))
+        case "" if view_of(value):
+            return _copy_out(borrow(value, 0))
     return np.asarray(value)
 
 
+def _copy_out(view: ArrayView) -> Array:
+    spec = view.spec
+    if not spec.size:
+        return np.empty(spec.shape, spec.dtype)
+    reaches = [(length - 1) * stride for length, stride in zip(spec.shape, view.strides, strict=True)]
+    below = -sum(reach for reach in reaches if reach < 0)
+    data = np.empty(sum(map(abs, reaches)) + spec.dtype.itemsize, np.uint8)
+    if view.gpu is None:
+        ctypes.memmove(data.ctypes.data, view.address - below, len(data))
+    else:
+        from kernsmith.backends.cuda.context import context_on, read
+
+        with context_on(view.gpu).entered():
+            read(view.address - below, data, 0)
+    return np.ndarray(spec.shape, spec.dtype, data, below, view.strides)
+
+
 def duplicate(value: Any) -> Any:
-    """An array of the same kind that can be changed without harm; anything else, as it is."""
-    if _is_from(value, "torch", "Tensor"):
-        return value.detach().clone()
-    return value.copy() if view_of(value) else value
+    """A copy that can be changed without harm, of the same library where that is known; else `value` itself."""
+    if library := library_of(type(value)):
+        return value.detach().clone() if library == "torch" else value.copy()
+    return to_numpy(value) if view_of(value) else value

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 from kernsmith.errors import LaunchError, UsageError
 from kernsmith.expression import Expression, Scope
 from kernsmith.plan import Dim3
-from kernsmith.space.restriction import NamedValues, UnknownName
+from kernsmith.space.restriction import UnknownName, named
 
 Extent: TypeAlias = int | str | Callable[[Mapping[str, Any]], Any]
 Shape: TypeAlias = Extent | Sequence[Extent]
@@ -27,6 +27,12 @@ class Formula:
             if not (isinstance(part, str | numbers.Integral) or callable(part)):
                 raise UsageError(f"{role} is an int, an expression or a function, not {part!r}")
         self._parts = [Expression(part, role) if isinstance(part, str) else part for part in parts]
+
+    @property
+    def texts(self) -> list[str]:
+        """Each part without its spaces; a function has no text."""
+        parts = (p.text if isinstance(p, Expression) else "" if callable(p) else str(p) for p in self._parts)
+        return ["".join(part.split()) for part in parts]
 
     def shape(self, scope: Scope, least: int = 1) -> Dim3:
         """Raises UsageError for a misspelt name, and LaunchError if only this configuration is at fault."""
@@ -49,7 +55,7 @@ class Formula:
             if isinstance(part, Expression):
                 part.require_names(scope, "parameter or argument")
             try:
-                value = part(NamedValues(scope)) if callable(part) else part
+                value = part(named(scope)) if callable(part) else part
             except UnknownName as error:
                 raise UsageError(f"{label}: {error}") from None
             except Exception as error:

@@ -13,13 +13,19 @@ from kernsmith.backends import get_backend
 from kernsmith.errors import UsageError
 from kernsmith.kernel.arrays import to_numpy
 from kernsmith.kernel.geometry import Extent, Formula, Shape
+from kernsmith.kernel.launch.dispatch import Launcher
 from kernsmith.kernel.options import parse_options
+from kernsmith.kernel.planner import Planner
+from kernsmith.kernel.source import checked_source
 from kernsmith.plan import Constant
+from kernsmith.space.restriction import Condition
 from kernsmith.space.space import Space, checked_value
+from kernsmith.values import Config, identity, show
 
 Source: TypeAlias = str | os.PathLike[str] | Callable[[Mapping[str, Any]], str | os.PathLike[str]]
 
 _NAME = re.compile(r"(::)?\w+(::\w+)*\s*(<.*>)?")
+_PLAIN_VALUES = (int, str, type, np.dtype, type(None))  # equal values of one type are spelt alike
 
 
 class Kernel:
@@ -39,6 +45,8 @@ class Kernel:
         defines: Values that arrive as parameters do, and are not tuned.
         options: For the compiler.
         include_dirs: Searched for headers, after the directory of the file that includes them.
+        requires: Conditions on parameters and arguments, such as `"n % TILE == 0"`. A configuration that
+            fails one is not tried, chosen or launched for those arguments.
     """
 
     def __init__(
@@ -56,6 +64,7 @@ class Kernel:
         defines: Mapping[str, Any] | None = None,
         options: str | Iterable[str] = (),
         include_dirs: Iterable[str | Path] = (),
+        requires: Condition | Iterable[Condition] = (),
     ) -> None:
         if not (isinstance(name, str) and _NAME.fullmatch(name.strip())):
             raise UsageError(f"{name!r:.60} is not a function's name: write Kernel(source, name, ...)")
@@ -80,25 +89,53 @@ class Kernel:
         self._shared_bytes = Formula(shared_bytes or 0, "shared_bytes")
         self._constants = {symbol: _typed(symbol, data) for symbol, data in (constants or {}).items()}
         self._constant_bytes = tuple(Constant(symbol, data.tobytes()) for symbol, data in self._constants.items())
+        self._requires = [requires] if isinstance(requires, str) or callable(requires) else list(requires)
+        self._launchers: dict[object, Launcher] = {}
+
+    def using(self, config: Mapping[str, Any] | None = None, /, **more: Any) -> Launcher:
+        """One configuration, ready to call with the kernel's arguments. It is compiled at the first call.
+
+        Values need not be listed in the space, but must satisfy its restrictions. A kernel with no space
+        takes any names. If the source has files, each `using` looks whether they have changed.
+        """
+        given = more if config is None else {**config, **more}
+        try:
+            launcher = self._launchers[(*given, *given.values(), *map(type, given.values()))]
+        except (KeyError, TypeError):
+            return self._new_launcher(given)
+        planner = launcher._planner
+        return self._new_launcher(given) if planner.stamps and planner.is_stale() else launcher
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_launchers": {}}
 
     def __repr__(self) -> str:
         return f"<Kernel {self.name} for {self.backend}>"
+
+    def _checked_config(self, given: Mapping[str, Any], what: str) -> Config:
+        if not self.space.parameters:
+            return {name: checked_value(name, value) for name, value in given.items()}
+        config = self.space._complete(given, what)
+        for restriction in self.space._restrictions:
+            if not restriction.allows(config):
+                raise UsageError(f"{what}: {show(config)} fails the {restriction.label}")
+        return config
+
+    def _new_launcher(self, given: Mapping[str, Any]) -> Launcher:
+        config = self._checked_config(given, f"{self.name}.using")
+        key = str([(name, identity(value)) for name, value in config.items()])
+        launcher = self._launchers.get(key)
+        if launcher is None or launcher._planner.is_stale():
+            launcher = self._launchers[key] = Launcher(Planner(self), config)
+        if all(isinstance(value, _PLAIN_VALUES) for value in given.values()):
+            self._launchers[(*given, *given.values(), *map(type, given.values()))] = launcher
+        return launcher
 
     def _over(self, space: Space) -> "Kernel":
         """The same kernel with another space."""
         other = copy.copy(self)
         other.space = space
         return other
-
-
-def checked_source(source: object) -> str | Path:
-    if isinstance(source, os.PathLike):
-        return Path(source).absolute()
-    if not isinstance(source, str):
-        raise UsageError(f"a source is text or a pathlib.Path, not {type(source).__name__}")
-    if re.fullmatch(r"[^\n{;#]*\.\w{1,3}", source):
-        raise UsageError(f"the source {source!r} looks like a file's name: pass pathlib.Path({source!r})")
-    return source
 
 
 def _typed(symbol: str, data: Any) -> np.ndarray[Any, Any]:

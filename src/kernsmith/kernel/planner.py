@@ -4,20 +4,24 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kernsmith.build import Unit
+from kernsmith.digest import digest
 from kernsmith.dtypes import DType
-from kernsmith.errors import CompileError, KernsmithError, UsageError
-from kernsmith.kernel.arguments import Arguments
-from kernsmith.kernel.kernel import Kernel, checked_source
+from kernsmith.errors import CompileError, KernsmithError, LaunchError, UsageError
+from kernsmith.files import stamp
+from kernsmith.kernel.arguments import Arguments, Pairs
 from kernsmith.kernel.signature import Signature, SignatureReader
-from kernsmith.kernel.source import Snapshot, take_snapshot
+from kernsmith.kernel.source import Snapshot, checked_source, take_snapshot
 from kernsmith.kernel.syntax.ctype import spell_value
 from kernsmith.kernel.syntax.tokens import tokenize
 from kernsmith.plan import Launch, Plan
-from kernsmith.space.restriction import NamedValues, UnknownName
-from kernsmith.values import Config
+from kernsmith.space.restriction import NamedValues, Restriction, UnknownName, WatchedValues, make_restriction
+from kernsmith.values import Config, show
+
+if TYPE_CHECKING:
+    from kernsmith.kernel.kernel import Kernel
 
 
 @dataclass(frozen=True)
@@ -25,15 +29,32 @@ class Planned:
     plan: Plan
     names: tuple[str, ...]  # of the arguments
     scope: Mapping[str, Any]  # what geometry and metrics may name
+    reads: frozenset[str] = frozenset()  # the names in `scope` that the plan depends on
+    apart: Pairs = ()  # the arrays that must not overlap
 
 
 class Planner:
     """Reads the kernel's files once: a later edit is seen by the next planner, not by this one."""
 
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, kernel: "Kernel") -> None:
         self.kernel = kernel
         self._read = lru_cache(maxsize=16)(self._read_source)
-        self._match = lru_cache(maxsize=16)(Arguments.match)
+        self._requirements = lru_cache(maxsize=16)(self._parse_requirements)
+        self.stamps: dict[str, object] = {}  # of the files read so far
+
+    def is_stale(self) -> bool:
+        """Whether a file has changed since it was read."""
+        return any(stamp(path) != before for path, before in list(self.stamps.items()))
+
+    def fingerprint(self, config: Config) -> str:
+        """Changes when the kernel is edited. Stored in tuned files, so its recipe must never change."""
+        kernel = self.kernel
+        texts = list(self._read(self._source(config))[0].texts.values())
+        geometry = [each.texts for each in (kernel._block, kernel._grid, kernel._cluster, kernel._shared_bytes)]
+        return digest(texts, geometry, kernel._options.defines, kernel._options.rest)[:12]
+
+    def requirements(self, scope: Mapping[str, Any]) -> list[Restriction]:
+        return self._requirements(tuple(scope))
 
     def specialise(self, config: Config, dtypes: Sequence[DType | None] = ()) -> tuple[Unit, Signature]:
         """What to compile. `dtypes` are the array arguments', for template types that nothing else gives."""
@@ -50,16 +71,23 @@ class Planner:
         if not snapshot.has_unseen_code and "##" not in reader.words:
             # A parameter that nothing reads, as when only the grid does, needs no binary of its own.
             left_out |= config.keys() - reader.words - {w for text in texts.values() for w in tokenize(text)}
-        defines = tuple(sorted(item for item in texts.items() if item[0] not in left_out))
+        defines = {name: text for name, text in texts.items() if name not in left_out} | dict(signature.defines)
         symbols = (signature.entry, *kernel._constants)
-        return Unit(snapshot.sources, defines, kernel._options.rest, symbols), signature
+        siblings = () if snapshot.has_unseen_code and reader.tests_unseen_macros(texts) else signature.siblings
+        return Unit(
+            snapshot.sources, tuple(sorted(defines.items())), kernel._options.rest, symbols, siblings
+        ), signature
 
-    def plan(self, config: Config, arguments: Arguments) -> Planned:
-        """The grid may be empty, which launches nothing."""
+    def plan(self, config: Config, arguments: Arguments, suitable: bool = False) -> Planned:
+        """The grid may be empty, which launches nothing. `suitable` insists on the kernel's requirements."""
         kernel = self.kernel
         unit, signature = self.specialise(config, arguments.dtypes)
-        matched = self._match(arguments, signature.parameters)
-        scope = matched.scope | kernel._defines | config
+        matched, reads = arguments.match(signature.parameters), set[str]()
+        known = matched.scope | kernel._defines | config
+        scope = WatchedValues(known, reads)
+        for requirement in self.requirements(known) if suitable else ():
+            if not requirement.allows(scope):
+                raise LaunchError(f"{show(config)} does not suit these arguments: it fails the {requirement.label}")
         launch = Launch(
             unit,
             signature.entry,
@@ -70,7 +98,10 @@ class Planner:
             shared_bytes=kernel._shared_bytes.count(scope),
             constants=kernel._constant_bytes,
         )
-        return Planned(Plan((launch,)), matched.names, scope)
+        return Planned(Plan((launch,)), matched.names, known, frozenset(reads), matched.apart)
+
+    def _parse_requirements(self, names: tuple[str, ...]) -> list[Restriction]:
+        return [make_restriction(c, names, "requirement", "parameter or argument") for c in self.kernel._requires]
 
     def _source(self, config: Config) -> str | Path:
         source = self.kernel._source
@@ -87,5 +118,6 @@ class Planner:
 
     def _read_source(self, source: str | Path) -> tuple[Snapshot, SignatureReader]:
         kernel = self.kernel
-        snapshot = take_snapshot(source, kernel.name, kernel._options.include_dirs, kernel._options.force_includes)
+        snapshot = take_snapshot(source, kernel.name, kernel._options, kernel._language)
+        self.stamps |= snapshot.stamps
         return snapshot, SignatureReader(snapshot.texts, snapshot.sources.main.name, kernel.name, kernel._language)

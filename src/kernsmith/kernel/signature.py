@@ -30,6 +30,9 @@ _MAX_REMEMBERED = 256
 class Signature:
     entry: str  # with its template arguments, as the compiler is to be asked for it
     parameters: tuple[Parameter, ...] | None  # None where the declaration could not be read
+    siblings: tuple[str, ...] = ()  # the kernels that can share its build
+    #: Template arguments by name, in a language that takes them as defines.
+    defines: tuple[tuple[str, str], ...] = ()
 
 
 class SignatureReader:
@@ -69,6 +72,18 @@ class SignatureReader:
         defined = (piece.tokens[0] for piece in self._pieces if piece.directive == "define" and piece.tokens)
         return _LANGUAGE_MARKS.union(defined)
 
+    def tests_unseen_macros(self, macros: Mapping[str, str]) -> bool:
+        """Whether an `#if` names a macro that only a header which was not read could define."""
+        return bool(self._tested - macros.keys())
+
+    @cached_property
+    def _tested(self) -> frozenset[str]:
+        tests = (piece for piece in self._pieces if (piece.directive or "").startswith(("if", "elif")))
+        return frozenset(word for piece in tests for word in piece.tokens if word.isidentifier()) - {
+            "defined",
+            *self._decided,
+        }
+
     def require_kernel(self, macros: Mapping[str, str]) -> None:
         """Refuse a name that cannot be a function of this source."""
         tokens = [token for piece in self._pieces if piece.directive is None for token in piece.tokens]
@@ -103,14 +118,18 @@ class SignatureReader:
         explicit = [[word for token in run for word in tokenize(texts.get(token, token))] for run in self._explicit]
         readings = self._declarations(macros)
         arguments = self._template_arguments(readings[0], explicit, texts, dtypes) if readings[0] else explicit
-        entry = "::".join(self._path) + (f"<{', '.join(map(spell, arguments))}>" if arguments else "")
-        versions = []
+        entry = "::".join(self._path)
+        if arguments and self._language != "opencl":
+            entry += f"<{', '.join(map(spell, arguments))}>"
+        versions, types = [], {}
         for reading in readings:
             if reading is None:
                 return Signature(entry, None)
             types = dict(zip((each.name for each in reading.template), arguments, strict=False))
             versions.append(reading.resolve(types, self._language))
-        return Signature(entry, _agreed(versions[0], versions[-1]))
+        siblings = readings[0].siblings if readings[0] else ()
+        defines = tuple((name, spell(tokens)) for name, tokens in types.items() if self._language == "opencl")
+        return Signature(entry, _agreed(versions[0], versions[-1]), siblings, defines)
 
     def _template_arguments(
         self,
@@ -138,6 +157,13 @@ class SignatureReader:
                     f"make it a parameter of the space, or pass defines={{{each.name!r}: ...}}"
                 )
             arguments.append(value)
+        if self._language == "opencl":
+            if len(arguments) > len(declaration.template):
+                raise UsageError(
+                    f"{self._path[-1]} has {len(declaration.template)} template parameters, and was given "
+                    f"{len(arguments)}: write template <typename T, int N> before __kernel"
+                )
+            return arguments
         # The compiler fills in trailing defaults itself, in the scope where they were written.
         return arguments[: max(len(arguments) - defaults, min(len(arguments), 1))]
 
@@ -162,6 +188,8 @@ class SignatureReader:
                 readings.append(None)
             if not preprocessor.guessed:
                 break
+        if len(readings) > 1:
+            readings = [reading and replace(reading, siblings=()) for reading in readings]  # some may be absent
         readings = [reading for reading in readings if reading] or [None]  # a kernel that is absent cannot run
         known = self._readings.setdefault(tuple(consulted), {})
         if len(known) < _MAX_REMEMBERED:

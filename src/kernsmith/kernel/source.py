@@ -6,13 +6,14 @@ depend on where the files lie, and needs no file system to compile.
 
 import os
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kernsmith.build import SourceFile, Sources
 from kernsmith.errors import UsageError
-from kernsmith.files import clean_text, decode_text
+from kernsmith.files import clean_text, decode_text, stamp
+from kernsmith.kernel.options import Options
 from kernsmith.kernel.syntax.tokens import blank_comments
 
 MAX_BYTES = 64 << 20  # of a source with all its headers
@@ -20,6 +21,7 @@ MAX_HEADERS = 5000
 
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include\b *\t*(?:("[^"\n]*"|<[^>\n]*>)|\w)', re.MULTILINE)
 _SEARCHES = re.compile(r"__has_include|#[ \t]*(include_next|embed)")
+_KERNEL_TEMPLATE = re.compile(r"\btemplate\s*<[^<>;{]*>(?=[^;{]*?\b(__)?kernel\b)")
 
 
 @dataclass(frozen=True)
@@ -28,11 +30,22 @@ class Snapshot:
     texts: dict[str, str]  # by flat name
     #: Whether code that is not in `texts` takes part, such as a system header.
     has_unseen_code: bool
+    #: Each file that was read, and its `files.stamp` from just before.
+    stamps: Mapping[str, object]
 
 
-def take_snapshot(source: str | Path, name: str, include_dirs: Sequence[Path], forced: bool) -> Snapshot:
-    """`forced` says that a compiler option includes a file of its own."""
-    reader = _Reader(include_dirs)
+def checked_source(source: object) -> str | Path:
+    if isinstance(source, os.PathLike):
+        return Path(source).absolute()
+    if not isinstance(source, str):
+        raise UsageError(f"a source is text or a pathlib.Path, not {type(source).__name__}")
+    if re.fullmatch(r"[^\n{;#]*\.\w{1,3}", source):
+        raise UsageError(f"the source {source!r} looks like a file's name: pass pathlib.Path({source!r})")
+    return source
+
+
+def take_snapshot(source: str | Path, name: str, options: Options, language: str) -> Snapshot:
+    reader = _Reader(options.include_dirs)
     if isinstance(source, Path):
         text, origin, directory = reader.read(source), str(source), source.parent
     else:
@@ -44,10 +57,23 @@ def take_snapshot(source: str | Path, name: str, include_dirs: Sequence[Path], f
         path, flat_name = reader.found[len(headers)]
         headers.append(SourceFile(flat_name, reader.rewrite(reader.read(path), path.parent), str(path)))
     texts = {file.name: file.text for file in (main, *headers)}
-    if reader.searches or forced:
-        directories = tuple(str(each) for each in (directory, *include_dirs))
-        return Snapshot(Sources(SourceFile(main.name, text, origin), (), directories, os.urandom(8).hex()), texts, True)
-    return Snapshot(Sources(main, tuple(headers)), texts, reader.has_system_headers)
+    directories: tuple[str, ...] = ()
+    salt = ""
+    if reader.searches or options.force_includes:
+        main, headers = replace(main, text=text), []
+        directories, salt = tuple(map(str, (directory, *options.include_dirs))), os.urandom(8).hex()
+    if language == "opencl":
+        main, *headers = map(_without_templates, (main, *headers))
+    sources = Sources(main, tuple(headers), directories, salt)
+    return Snapshot(sources, texts, bool(salt) or reader.has_system_headers, reader.stamps)
+
+
+def _without_templates(file: SourceFile) -> SourceFile:
+    """OpenCL C has none: a kernel's template arguments reach it as defines."""
+    text = file.text
+    for match in _KERNEL_TEMPLATE.finditer(blank_comments(text)):
+        text = text[: match.start()] + re.sub(r".", " ", text[match.start() : match.end()]) + text[match.end() :]
+    return replace(file, text=text)
 
 
 class _Reader:
@@ -56,10 +82,12 @@ class _Reader:
         self._names: dict[Path, str] = {}
         self._size = 0
         self.found: list[tuple[Path, str]] = []
+        self.stamps: dict[str, object] = {}
         self.searches = False  # for files, in a way that only a compiler can follow
         self.has_system_headers = False
 
     def read(self, path: Path) -> str:
+        self.stamps[str(path)] = stamp(path)
         try:
             with path.open("rb") as file:
                 data = file.read(MAX_BYTES + 1)

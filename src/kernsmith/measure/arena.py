@@ -17,7 +17,7 @@ import numpy as np
 
 from kernsmith import dtypes
 from kernsmith.dtypes import Array, Bytes, DType
-from kernsmith.kernel.arrays import ArraySpec, ArrayView, to_numpy
+from kernsmith.kernel.arrays import ArraySpec, ArrayView, overlapping_groups, to_numpy
 
 GUARD_BYTES = 4096
 #: An array keeps its address's remainder by this, the widest load that a GPU thread makes.
@@ -62,15 +62,8 @@ class Layout:
 
 def lay_out(views: Mapping[int, ArrayView], names: Sequence[str], on_host: bool) -> Layout:
     """`on_host`: kernels get host arrays' own addresses. Elsewhere those are copied, and so aligned."""
-    groups: list[list[int]] = []
-    for position in sorted(views, key=lambda p: views[p].address):
-        group = next((g for g in groups if any(views[position].overlaps(views[p]) for p in g)), None)
-        if group is None:
-            groups.append([position])
-        else:
-            group.append(position)
     slots, regions, start = {}, [], 0
-    for index, group in enumerate(sorted(groups, key=min)):
+    for index, group in enumerate(sorted(overlapping_groups(views), key=min)):
         base = views[group[0]]
         first = GUARD_BYTES + (base.address % _ALIGNMENT if on_host or base.gpu is not None else 0)
         for position in group:

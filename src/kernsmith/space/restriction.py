@@ -1,7 +1,7 @@
 """A condition on parameters, written as a string or a function."""
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -17,6 +17,18 @@ class Restriction:
     names: tuple[str, ...]  # the parameters that it may read
     holds: Callable[[Scope], Any]
 
+    def allows(self, scope: Scope) -> bool:
+        """False too where it is undefined, as for a division by zero."""
+        try:
+            return bool(self.holds(scope))
+        except ArithmeticError:
+            return False
+
+    def given(self, values: Scope, free: Collection[str]) -> "Restriction":
+        """The restriction on the `free` names, with all others fixed at `values`."""
+        names = tuple(name for name in self.names if name in free)
+        return Restriction(self.label, names, lambda scope: self.allows({**values, **scope}))
+
 
 class NamedValues(dict[str, Any]):
     """The one mapping that a user's function receives. A misspelt key gets a suggestion."""
@@ -25,33 +37,60 @@ class NamedValues(dict[str, Any]):
         raise UnknownName(f"nothing is called {name}{hint(name, self)}")
 
 
+class WatchedValues(NamedValues):
+    """Notes in `reads` which names a function looked at. Any use but indexing counts as reading all."""
+
+    def __init__(self, values: Scope, reads: set[str]) -> None:
+        super().__init__(values)
+        self._reads = reads
+
+    def __getitem__(self, name: str) -> Any:
+        self._reads.add(name)
+        return super().__getitem__(name)
+
+    def __iter__(self) -> Iterator[str]:
+        """Being overridden, it makes `**` and `|` ask for `keys`, which is noticed."""
+        return super().__iter__()
+
+    def __getattribute__(self, attribute: str) -> Any:
+        if not attribute.startswith("_"):
+            self._reads.update(self)
+        return super().__getattribute__(attribute)
+
+
+def named(values: Scope) -> NamedValues:
+    return values if isinstance(values, WatchedValues) else NamedValues(values)
+
+
 class UnknownName(UsageError, KeyError):
     __str__ = UsageError.__str__  # KeyError would put the message in quotes
 
 
-def make_restriction(condition: Condition, parameters: Mapping[str, Sequence[Any]]) -> Restriction:
+def make_restriction(
+    condition: Condition, parameters: Collection[str], role: str = "restriction", noun: str = "parameter"
+) -> Restriction:
     if isinstance(condition, str):
-        expression = Expression(condition, "restriction")
-        expression.require_names(parameters, "parameter")
+        expression = Expression(condition, role)
+        expression.require_names(parameters, noun)
         return Restriction(expression.label, expression.names, expression)
     if not callable(condition):
-        raise UsageError(f"a restriction is a string or a function, not {condition!r}")
-    return _from_function(condition, tuple(parameters))
+        raise UsageError(f"a {role} is a string or a function, not {condition!r}")
+    return _from_function(condition, tuple(parameters), role, noun)
 
 
-def _from_function(function: Callable[..., Any], parameters: tuple[str, ...]) -> Restriction:
+def _from_function(function: Callable[..., Any], parameters: tuple[str, ...], role: str, noun: str) -> Restriction:
     """A function takes parameters by name, or all of them as one mapping."""
-    label = f"restriction {getattr(function, '__name__', type(function).__name__)}"
+    label = f"{role} {getattr(function, '__name__', type(function).__name__)}"
     if code := getattr(function, "__code__", None):
         label += f" at {code.co_filename}:{code.co_firstlineno}"
     declared = inspect.signature(function).parameters.values()
-    named = [p for p in declared if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-    names = tuple(p.name for p in named if p.name in parameters)
-    unknown = [p.name for p in named if p.name not in parameters and p.default is p.empty]
+    plain = [p for p in declared if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    names = tuple(p.name for p in plain if p.name in parameters)
+    unknown = [p.name for p in plain if p.name not in parameters and p.default is p.empty]
     if len(unknown) == 1 and not names:
-        return Restriction(label, parameters, lambda scope: function(NamedValues(scope)))
+        return Restriction(label, parameters, lambda scope: function(named(scope)))
     if unknown:
-        raise UsageError(f"{label}: no parameter {unknown[0]}{hint(unknown[0], parameters)}")
+        raise UsageError(f"{label}: no {noun} {unknown[0]}{hint(unknown[0], parameters)}")
     if any(p.kind is p.VAR_KEYWORD for p in declared):
         names = parameters
     return Restriction(label, names, lambda scope: function(**{name: scope[name] for name in names}))

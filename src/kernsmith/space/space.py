@@ -48,10 +48,7 @@ class Space:
         function of one mapping.
         """
         flat: list[Any] = [c for each in conditions for c in (each if isinstance(each, list | tuple) else [each])]
-        narrower = Space()
-        narrower._parameters = self._parameters
-        narrower._restrictions = (*self._restrictions, *(make_restriction(c, self._parameters) for c in flat))
-        return narrower
+        return self._narrowed([make_restriction(condition, self._parameters) for condition in flat])
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -71,6 +68,13 @@ class Space:
         return f"<Space of {sizes or 'no parameters'}; {len(self._restrictions)} restrictions>"
 
     # What follows is for the rest of kernsmith, and is not public.
+
+    def _narrowed(self, restrictions: Sequence[Restriction]) -> "Space":
+        if not restrictions:
+            return self
+        narrower = Space()
+        narrower._parameters, narrower._restrictions = self._parameters, (*self._restrictions, *restrictions)
+        return narrower
 
     @cached_property
     def _rows(self) -> Array:

@@ -54,8 +54,9 @@ class Run:
         seed: int | None,
         objective: Objective,
         limits: Limits,
+        ledger: Ledger,
     ) -> None:
-        self.ledger = Ledger()
+        self.ledger = ledger
         self._space, self._objective, self._limits = space, objective, limits
         rng = np.random.default_rng(None if seed is None else whole_number("seed", seed, least=0))
         search = Search(space, rng, limits.trials)

@@ -12,6 +12,7 @@ from kernsmith.backends import find_device, get_backend
 from kernsmith.errors import TuningError, UsageError, hint, warn
 from kernsmith.kernel.arguments import Arguments
 from kernsmith.kernel.kernel import Kernel
+from kernsmith.kernel.launch.placement import device_of, refuse_capture
 from kernsmith.kernel.planner import Planned, Planner
 from kernsmith.machine import usable_cores
 from kernsmith.measure.arena import lay_out
@@ -20,6 +21,7 @@ from kernsmith.search.strategy import StrategyFactory
 from kernsmith.tuning import problem
 from kernsmith.tuning.history import History
 from kernsmith.tuning.journal import Journal
+from kernsmith.tuning.ledger import Ledger
 from kernsmith.tuning.live import PLANNING_FAILURES, LiveRunner, Method
 from kernsmith.tuning.local.compile_pool import CompilePool
 from kernsmith.tuning.local.executor import LocalExecutor
@@ -92,12 +94,14 @@ def tune(
         raise UsageError("check is a function of the outputs; arrays go in expect")
     goal, timeout_s = Objective(objective, metrics), _timeout_s(timeout)
     jobs = min(usable_cores(), _MAX_DEFAULT_JOBS) if jobs is None else whole_number("jobs", jobs)
-    run = Run(kernel.space, strategy, seed, goal, checked_limits(budget, budget_s, in_flight))
+    limits, ledger = checked_limits(budget, budget_s, in_flight), Ledger()
+    refuse_capture()
     planner, arguments = Planner(kernel), Arguments(kernel.name, args)
-    typical = _preflight(planner, arguments)
+    typical = preflight(planner, arguments)
     goal.require_names(typical.scope)
-    if device is None and kernel.backend == "cuda":
-        device = next((view.gpu for view in arguments.views.values() if view.gpu is not None), None)
+    suited = [each.given(typical.scope, kernel.space.parameters) for each in planner.requirements(typical.scope)]
+    run = Run(kernel.space._narrowed(suited), strategy, seed, goal, limits, ledger)
+    device = device_of(kernel.backend, arguments) if device is None else device
 
     with ExitStack() as cleanup:
         with run.ledger.charging("preparing"):
@@ -139,7 +143,7 @@ def _timeout_s(given: float | None) -> float:
         raise UsageError(f"KERNSMITH_TIMEOUT must be a number of seconds above 0, not {text!r}") from None
 
 
-def _preflight(planner: Planner, arguments: Arguments) -> Planned:
+def preflight(planner: Planner, arguments: Arguments) -> Planned:
     """A plan for some configuration. A mistake that spoils them all is raised before anything is compiled."""
     space, errors = planner.kernel.space, []
     for row in (0, *np.random.default_rng(0).permutation(len(space))[:_PREFLIGHT_CONFIGS]):

@@ -30,7 +30,7 @@ class NvrtcCompiler:
         names = [name.encode() for name in headers]
         program = _checked(nvrtc.nvrtcCreateProgram(source, b"<kernel name>", len(names), [*headers.values()], names))
         try:
-            expressions = {symbol: f"&{symbol}".encode() for symbol in unit.symbols}
+            expressions = {symbol: f"&{symbol}".encode() for symbol in unit.exports}
             for expression in expressions.values():
                 _checked(nvrtc.nvrtcAddNameExpression(program, expression))
             (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [o.encode() for o in options])
@@ -47,6 +47,12 @@ class NvrtcCompiler:
             return Binary(_fetch(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN), lowered)
         finally:
             nvrtc.nvrtcDestroyProgram(program)
+
+
+def target_for(architecture: str) -> str:
+    """From Hopper on, the "a" target adds the chip's own instructions, such as wgmma."""
+    number = architecture.removeprefix("sm_")
+    return f"{architecture}a" if number.isdigit() and int(number) >= 90 else architecture
 
 
 def _checked(result: tuple[Any, ...]) -> Any:

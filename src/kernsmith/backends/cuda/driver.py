@@ -1,9 +1,13 @@
 """The CUDA driver: its error codes as exceptions, its devices and their contexts."""
 
+import contextlib
+import ctypes
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 from kernsmith.backends.contract import DeviceInfo
+from kernsmith.backends.cuda.compiler import target_for
 from kernsmith.errors import DeviceError, KernsmithError
 from kernsmith.extras import require
 
@@ -43,12 +47,6 @@ def list_devices() -> list[DeviceInfo]:
     return [_describe(index, driver) for index in range(check(cu.cuDeviceGetCount(), "counting devices"))]
 
 
-def target_for(architecture: str) -> str:
-    """From Hopper on, the "a" target adds the chip's own instructions, such as wgmma."""
-    number = architecture.removeprefix("sm_")
-    return f"{architecture}a" if number.isdigit() and int(number) >= 90 else architecture
-
-
 def _describe(index: int, driver: str) -> DeviceInfo:
     attribute = functools.partial(device_attribute, index)
     architecture = f"sm_{attribute('COMPUTE_CAPABILITY_MAJOR')}{attribute('COMPUTE_CAPABILITY_MINOR')}"
@@ -73,6 +71,35 @@ def primary_context(index: int) -> Any:
     """The context that PyTorch, CuPy and the runtime API also use."""
     list_devices()
     return check(cu.cuDevicePrimaryCtxRetain(index), f"opening CUDA device {index}")
+
+
+@contextlib.contextmanager
+def entered(index: int) -> Iterator[None]:
+    """With a device's context current, and loading allowed though a graph is being captured."""
+    check(cu.cuCtxPushCurrent(primary_context(index)), "entering the CUDA context")
+    relaxed = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+    previous = ctypes.c_int(relaxed)
+    _exchange_capture_mode(previous)
+    try:
+        yield
+    finally:
+        _exchange_capture_mode(previous)
+        cu.cuCtxPopCurrent()
+
+
+def _exchange_capture_mode(mode: ctypes.c_int) -> None:
+    """cuda-bindings offers no way to pass the new mode in."""
+    library().cuThreadExchangeStreamCaptureMode(ctypes.byref(mode))
+
+
+@functools.cache
+def library() -> ctypes.CDLL:
+    return ctypes.CDLL("libcuda.so.1")
+
+
+def is_capturing(stream: int) -> bool:
+    status, state = cu.cuStreamIsCapturing(stream)
+    return not status and bool(state)
 
 
 class Allocation:

@@ -1,15 +1,16 @@
 """A loaded cubin, and launches of its kernels."""
 
-import ctypes
+import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from kernsmith.backends.contract import DeviceInfo, Span
-from kernsmith.backends.cuda.driver import check, cu, explain
+from kernsmith.backends.contract import DeviceInfo, Span, Start
+from kernsmith.backends.cuda.driver import check, cu
+from kernsmith.backends.cuda.start import make_start
 from kernsmith.build import Binary
 from kernsmith.errors import LaunchError
-from kernsmith.plan import ONE, Constant, Launch, Pointer, Value
+from kernsmith.plan import Constant, Launch, Value
 
 _MAX_GRID = (2**31 - 1, 65535, 65535)
 _PORTABLE_CLUSTER_BLOCKS = 8
@@ -17,18 +18,6 @@ _PORTABLE_CLUSTER_BLOCKS = 8
 
 def address_of(span: Span) -> int:
     return int(span.memory.address + span.offset)
-
-
-class Parameters:
-    """A kernel's arguments as the driver takes them: an array of pointers to their bytes."""
-
-    def __init__(self, values: Sequence[bytes]) -> None:
-        self._values = [ctypes.create_string_buffer(value, len(value)) for value in values]
-        self._pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, self._values))
-
-    @property
-    def address(self) -> int:
-        return ctypes.addressof(self._pointers) if self._values else 0
 
 
 class Module:
@@ -48,8 +37,7 @@ class Module:
         name = self._names[symbol].encode()
         return check(cu.cuModuleGetFunction(self._handle, name), f"finding the kernel {symbol}", LaunchError)
 
-    def prepare(self, launch: Launch) -> Any:
-        """The launch's function, checked against the device's limits and opted in to what it needs."""
+    def prepare(self, launch: Launch, codes: Sequence[str]) -> Start:
         function = self.function(launch.entry)
         _check_parameters(function, launch)
         _check_geometry(function, launch, self._device)
@@ -57,18 +45,13 @@ class Module:
             _opt_in(function, "MAX_DYNAMIC_SHARED_SIZE_BYTES", launch.shared_bytes)
         if math.prod(launch.cluster) > _PORTABLE_CLUSTER_BLOCKS:
             _opt_in(function, "NON_PORTABLE_CLUSTER_SIZE_ALLOWED", 1)
-        return function
+        return make_start(function, launch, codes, self._device.index)
 
     def bind(self, launch: Launch, arrays: Mapping[int, Span]) -> Callable[[], None]:
-        function, config = self.prepare(launch), launch_config(launch, self._stream)
-        addresses = {position: address_of(span) for position, span in arrays.items()}
-        parameters = Parameters(operand_bytes(launch, addresses))
-
-        def call() -> None:
-            if status := cu.cuLaunchKernelEx(config, function, parameters.address, 0)[0]:
-                raise LaunchError(f"the launch was refused: {explain(status)}")
-
-        return call
+        positions = range(1 + max(arrays, default=-1))
+        start = self.prepare(launch, ["Q" if position in arrays else "" for position in positions])
+        words = [address_of(arrays[position]) if position in arrays else 0 for position in positions]
+        return functools.partial(start, int(self._stream), words)
 
     def unload(self) -> None:
         cu.cuModuleUnload(self._handle)
@@ -81,29 +64,6 @@ class Module:
             raise LaunchError(f"{doing}: it holds {room} bytes, and was given {len(constant.data)}")
         check(cu.cuMemcpyHtoDAsync(address, constant.data, len(constant.data), self._stream), doing, LaunchError)
         check(cu.cuStreamSynchronize(self._stream), doing, LaunchError)
-
-
-def operand_bytes(launch: Launch, addresses: Mapping[int, int]) -> list[bytes]:
-    return [
-        operand.data
-        if isinstance(operand, Value)
-        else (addresses[operand.argument] if isinstance(operand, Pointer) else 0).to_bytes(8, "little")
-        for operand in launch.operands
-    ]
-
-
-def launch_config(launch: Launch, stream: Any) -> Any:
-    config = cu.CUlaunchConfig()
-    config.gridDimX, config.gridDimY, config.gridDimZ = launch.grid
-    config.blockDimX, config.blockDimY, config.blockDimZ = launch.block
-    config.sharedMemBytes, config.hStream = launch.shared_bytes, stream
-    if launch.cluster != ONE:
-        attribute = cu.CUlaunchAttribute()
-        attribute.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
-        shape = attribute.value.clusterDim
-        shape.x, shape.y, shape.z = launch.cluster
-        config.attrs, config.numAttrs = [attribute], 1
-    return config
 
 
 def _attribute(function: Any, name: str) -> int:

@@ -1,5 +1,6 @@
 """Loads and launches the kernels of `support.cu`."""
 
+import ctypes
 import struct
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from kernsmith.backends.contract import DeviceInfo
 from kernsmith.backends.cuda.compiler import NvrtcCompiler
 from kernsmith.backends.cuda.driver import check, cu
-from kernsmith.backends.cuda.module import Module, Parameters
+from kernsmith.backends.cuda.module import Module
 from kernsmith.build import SourceFile, Sources, Unit
 from kernsmith.cache import BinaryCache
 from kernsmith.errors import DeviceFault
@@ -28,10 +29,11 @@ class Support:
 
     def launch(self, name: str, *values: float, items: int = 1, stream: Any = None) -> None:
         """Queue a kernel, with enough threads to stride over `items`."""
-        parameters = Parameters([struct.pack(c, v) for c, v in zip(_LAYOUTS[name], values, strict=True)])
+        packed = [ctypes.create_string_buffer(struct.pack(*each)) for each in zip(_LAYOUTS[name], values, strict=True)]
+        parameters = (ctypes.c_void_p * len(packed))(*map(ctypes.addressof, packed))
         blocks, threads = min(-(-items // _THREADS), self._most_blocks), min(items, _THREADS)
         geometry = (blocks, 1, 1, threads, 1, 1, 0, stream or self.stream)
-        launched = cu.cuLaunchKernel(self._functions[name], *geometry, parameters.address, 0)
+        launched = cu.cuLaunchKernel(self._functions[name], *geometry, ctypes.addressof(parameters) if packed else 0, 0)
         check(launched, "the kernel faulted", DeviceFault)
 
     def synchronize(self) -> None:

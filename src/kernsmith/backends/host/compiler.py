@@ -33,7 +33,7 @@ class HostCompiler:
         self.identity = f"{language} {digest(programs, _FLAGS, settings, platform.libc_ver())}"
 
     def compile(self, unit: Unit, target: str) -> Binary:
-        names = {symbol: f"kernsmith_entry_{index}" for index, symbol in enumerate(unit.symbols)}
+        names = {symbol: f"kernsmith_entry_{index}" for index, symbol in enumerate(unit.exports)}
         source = (unit.text() + self._exports(names)).encode(errors="replace")
         try:
             with tempfile.TemporaryDirectory(prefix="kernsmith-") as scratch:

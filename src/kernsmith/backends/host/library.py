@@ -3,22 +3,25 @@
 import contextlib
 import ctypes
 import functools
+import itertools
 import os
-from collections.abc import Callable, Mapping
+import struct
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from kernsmith import dtypes
-from kernsmith.backends.contract import Span
+from kernsmith.backends.contract import Span, Start
 from kernsmith.backends.host.compiler import NOTHING
 from kernsmith.build import Binary
 from kernsmith.dtypes import DType
 from kernsmith.errors import LaunchError
-from kernsmith.plan import Launch, Operand, Pointer, Value
+from kernsmith.plan import Launch, Operand, Pointer, Value, word_of
 
 _libc = ctypes.CDLL(None)
+_loaded = itertools.count(1)
 _OPENMP_RUNTIMES = ("libgomp.so.1", "libomp.so", "libomp.so.5", "libiomp5.so")
 
 
@@ -34,14 +37,14 @@ class Call:
 class Library:
     def __init__(self, binary: Binary) -> None:
         self._names = binary.names
-        self._descriptor = os.memfd_create("kernsmith-kernel")
-        self._path = f"/proc/self/fd/{self._descriptor}"
+        # The loader knows a library by its path, and descriptors are reused: each gets its own spelling.
+        detour = "".join("./" if bit == "1" else "/" for bit in f"{next(_loaded):b}")
         try:
-            with open(self._descriptor, "wb", closefd=False) as file:
+            with open(os.memfd_create("kernsmith-kernel"), "wb") as file:
                 file.write(binary.image)
-            self._handle = ctypes.CDLL(self._path)
+                file.flush()
+                self._handle = ctypes.CDLL(f"/proc/self/fd/{detour}{file.fileno()}")
         except OSError as error:
-            os.close(self._descriptor)
             raise LaunchError(f"the binary does not load: {error}") from None
 
     def function(self, symbol: str) -> Callable[..., None]:
@@ -50,9 +53,14 @@ class Library:
 
     def bind(self, launch: Launch, arrays: Mapping[int, Span]) -> Call:
         addresses = {position: span.memory.ctypes.data + span.offset for position, span in arrays.items()}
-        arguments = [to_ctypes(operand, addresses) for operand in launch.operands]
+        arguments = [_to_ctypes(operand, addresses) for operand in launch.operands]
         nothing = _function_at(ctypes.addressof(ctypes.c_char.in_dll(self._handle, NOTHING)))
         return Call(*(functools.partial(f, *arguments) for f in (self.function(launch.entry), nothing)))
+
+    def prepare(self, launch: Launch, codes: Sequence[str]) -> Start:
+        function = self.function(launch.entry)
+        converters = [_converter(operand, codes) for operand in launch.operands]
+        return lambda stream, words: function(*[convert(words) for convert in converters])
 
     def unload(self) -> None:
         # An OpenMP runtime's threads outlive the kernel, and would crash if their code were unmapped.
@@ -60,12 +68,6 @@ class Library:
             with contextlib.suppress(OSError):
                 ctypes.CDLL(runtime, os.RTLD_NOLOAD | os.RTLD_NODELETE)
         _libc.dlclose(ctypes.c_void_p(self._handle._handle))
-        try:
-            ctypes.CDLL(self._path, os.RTLD_NOLOAD)
-        except OSError:
-            # The loader knows a library by its path. One that stays (C++ statics can pin it) keeps its
-            # descriptor, or the next binary would get the same path and this one's code.
-            os.close(self._descriptor)
 
 
 def _function_at(address: int | None) -> Callable[..., None]:
@@ -75,7 +77,18 @@ def _function_at(address: int | None) -> Callable[..., None]:
     return function
 
 
-def to_ctypes(operand: Operand, addresses: Mapping[int, int]) -> Any:
+def _converter(operand: Operand, codes: Sequence[str]) -> Callable[[Sequence[Any]], Any]:
+    position = word_of(operand, codes)
+    if position is None:
+        fixed = _to_ctypes(operand, {})
+        return lambda words: fixed
+    if not isinstance(operand, Value):
+        return lambda words: ctypes.c_void_p(words[position])
+    pack, unpack = struct.Struct(f"<{codes[position]}").pack, _ctype(operand.dtype).from_buffer_copy
+    return lambda words: unpack(pack(words[position]))  # ctypes alone would wrap a number that overflows
+
+
+def _to_ctypes(operand: Operand, addresses: Mapping[int, int]) -> Any:
     if isinstance(operand, Pointer):
         return ctypes.c_void_p(addresses[operand.argument])
     if not isinstance(operand, Value):
@@ -100,7 +113,7 @@ def _ctype(dtype: DType) -> Any:
         return np.ctypeslib.as_ctypes_type(dtype)
     else:
         raise LaunchError(f"a C function cannot be given {dtypes.label(dtype)} by value; pass an array")
-    struct = type("Struct", (ctypes.Structure,), {"_fields_": fields})
-    if ctypes.sizeof(struct) != dtype.itemsize:
+    record = type("Struct", (ctypes.Structure,), {"_fields_": fields})
+    if ctypes.sizeof(record) != dtype.itemsize:
         raise LaunchError(f"{dtypes.label(dtype)} is not laid out as a C struct; make it with align=True")
-    return struct
+    return record

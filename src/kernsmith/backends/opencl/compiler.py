@@ -38,11 +38,11 @@ def _build(unit: Unit, device: Any, directories: list[str]) -> Binary:
         log = program.get_build_info(device, cl.program_build_info.LOG).strip()
         raise compile_error(_relocate(log, unit) or str(error), transient=not (refused and log)) from None
     kernels = program.get_info(cl.program_info.KERNEL_NAMES).split(";")
-    for symbol in unit.symbols:
+    for symbol in unit.exports:
         if symbol not in kernels:
             raise CompileError(f"the source has no kernel {symbol}{hint(symbol, filter(None, kernels))}")
     image = bytes(program.get_info(cl.program_info.BINARIES)[0])
-    return Binary(image, {symbol: symbol for symbol in unit.symbols})
+    return Binary(image, {symbol: symbol for symbol in unit.exports})
 
 
 def _relocate(log: str, unit: Unit) -> str:

@@ -23,7 +23,7 @@ cl = pyopencl()
 _GPU_EVICTION_BYTES = 256 << 20
 
 
-class _Memory:
+class Memory:
     def __init__(self, context: Any, nbytes: int) -> None:
         try:
             self.buffer = cl.Buffer(context, cl.mem_flags.READ_WRITE, nbytes)
@@ -43,11 +43,11 @@ class _Held:
 
     def __init__(self, data: Bytes) -> None:
         self.data = data
-        self.resident: _Memory | None = None
+        self.resident: Memory | None = None
 
 
 @contextlib.contextmanager
-def _faults() -> Iterator[None]:
+def faults() -> Iterator[None]:
     try:
         yield
     except cl.Error as error:
@@ -62,10 +62,10 @@ class OpenCLDevice:
         self._is_cpu = info.kind == "cpu"
         self._compiles_at_launch = info.platform == "Portable Computing Language"
         wanted = 2 * machine.l2_bytes() * info.compute_units if self._is_cpu else _GPU_EVICTION_BYTES
-        self._eviction = _Memory(self._context, min(wanted, device.max_mem_alloc_size // 4) & ~3)
+        self._eviction = Memory(self._context, min(wanted, device.max_mem_alloc_size // 4) & ~3)
 
     def allocate(self, nbytes: int) -> Span:
-        return Span(_Memory(self._context, nbytes), 0, nbytes)
+        return Span(Memory(self._context, nbytes), 0, nbytes)
 
     def hold(self, data: Bytes) -> Span:
         return Span(_Held(data), 0, len(data))
@@ -76,19 +76,19 @@ class OpenCLDevice:
     def copy(self, destination: Span, held: Span) -> None:
         source: _Held = held.memory
         place = {"dest": destination.memory.buffer, "dst_offset": destination.offset}
-        with _faults():
+        with faults():
             if self._is_cpu:
                 cl.enqueue_copy(self._queue, src=_held_bytes(held), **place)
                 return
             if source.resident is None:
-                source.resident = _Memory(self._context, len(source.data))
+                source.resident = Memory(self._context, len(source.data))
                 cl.enqueue_copy(self._queue, source.resident.buffer, source.data)
             origin = {"src": source.resident.buffer, "src_offset": held.offset}
             cl.enqueue_copy(self._queue, byte_count=held.nbytes, **origin, **place)
 
     def download(self, source: Span, into: Bytes) -> None:
         if source.nbytes:
-            with _faults():
+            with faults():
                 cl.enqueue_copy(self._queue, into, source.memory.buffer, src_offset=source.offset)
 
     def compare(self, got: Span, held: Span, dtype: DType, tolerance: Tolerance) -> Mismatch | None:
@@ -103,7 +103,7 @@ class OpenCLDevice:
         if not self._compiles_at_launch:
             started()
         events = [call() for call in calls]
-        with _faults():
+        with faults():
             if self._compiles_at_launch:  # PoCL builds the kernel again for each block shape
                 self._queue.flush()
                 while events[0].command_execution_status > cl.command_execution_status.RUNNING:
@@ -113,7 +113,7 @@ class OpenCLDevice:
 
     def time(self, calls: Sequence[Callable[[], Any]], conditions: Conditions, count: int) -> list[float]:
         runs = []
-        with _faults():
+        with faults():
             for _ in range(count):
                 for destination, source in conditions.restore:
                     self.copy(destination, source)

@@ -1,14 +1,16 @@
 """A loaded OpenCL program, and launches of its kernels."""
 
 import math
-from collections.abc import Callable, Mapping
+import struct
+import threading
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from kernsmith.backends.contract import Span
+from kernsmith.backends.contract import Span, Start
 from kernsmith.backends.opencl.platforms import pyopencl
 from kernsmith.build import Binary
 from kernsmith.errors import LaunchError
-from kernsmith.plan import Launch, Local, Pointer, Value
+from kernsmith.plan import Launch, Local, Pointer, Value, word_of
 
 cl = pyopencl()
 
@@ -23,26 +25,54 @@ class Program:
             raise LaunchError(f"the binary does not load: {error}") from None
 
     def bind(self, launch: Launch, arrays: Mapping[int, Span]) -> Callable[[], Any]:
-        buffers = {position: self._buffer(span) for position, span in arrays.items()}
-        kernel = self.kernel(launch)
-        set_arguments(kernel, launch, buffers)
-        self.check_limits(kernel, launch)
+        buffers = {position: buffer_of(span, self._queue.device) for position, span in arrays.items()}
+        kernel = self._kernel(launch, buffers)
 
         def call(keep_alive: object = buffers) -> Any:
-            return enqueue(self._queue, kernel, launch)
+            return _enqueue(self._queue, kernel, launch, [])
 
         return call
+
+    def prepare(self, launch: Launch, codes: Sequence[str]) -> Start:
+        kernel, lock = self._kernel(launch, {}), threading.Lock()  # a kernel object holds its arguments
+        live = [(i, op, word) for i, op in enumerate(launch.operands) if (word := word_of(op, codes)) is not None]
+        scalars = [(i, word, struct.Struct(f"<{codes[word]}").pack) for i, op, word in live if isinstance(op, Value)]
+        pointers = [(i, word) for i, op, word in live if isinstance(op, Pointer)]
+
+        def start(queue: Any, words: Sequence[Any]) -> None:
+            arrays = [words[word] for _, word in pointers if hasattr(words[word], "events")]
+            given = [(i, pack(words[word])) for i, word, pack in scalars]
+            given += [(i, _as_buffer(words[word], queue.device)) for i, word in pointers]
+            with lock:
+                for index, value in given:
+                    _set_argument(kernel, index, value)
+                event = _enqueue(queue, kernel, launch, [event for array in arrays for event in array.events])
+            for array in arrays:  # pyopencl orders work on an array by these, across queues
+                array.add_event(event)
+
+        return start
 
     def unload(self) -> None:
         del self._program
 
-    def kernel(self, launch: Launch) -> Any:
+    def _kernel(self, launch: Launch, buffers: Mapping[int, Any]) -> Any:
         kernel = cl.Kernel(self._program, launch.entry)
         if kernel.num_args != len(launch.operands):
             raise LaunchError(f"{launch.entry} takes {kernel.num_args} arguments, not {len(launch.operands)}")
+        for index, operand in enumerate(launch.operands):
+            match operand:
+                case Pointer():
+                    _set_argument(kernel, index, buffers.get(operand.argument))
+                case Value():
+                    _set_argument(kernel, index, operand.data)
+                case Local():
+                    _set_argument(kernel, index, cl.LocalMemory(operand.nbytes))
+                case _:
+                    _set_argument(kernel, index, None)
+        self._check_limits(kernel, launch)
         return kernel
 
-    def check_limits(self, kernel: Any, launch: Launch) -> None:
+    def _check_limits(self, kernel: Any, launch: Launch) -> None:
         """Some drivers abort the process on a launch past these, where they should refuse it."""
         device, info = self._queue.device, cl.kernel_work_group_info
         threads, limit = math.prod(launch.block), kernel.get_work_group_info(info.WORK_GROUP_SIZE, device)
@@ -55,34 +85,39 @@ class Program:
         if needed > device.local_mem_size:
             raise LaunchError(f"{needed} bytes of local memory are over the limit of {device.local_mem_size}")
 
-    def _buffer(self, span: Span) -> Any:
-        """OpenCL has no pointer arithmetic on the host: an array is a sub-buffer of its region."""
-        alignment = self._queue.device.mem_base_addr_align // 8
-        if span.offset % alignment:
-            raise LaunchError(
-                f"two arguments overlap, at an offset that is no multiple of {alignment} bytes, "
-                "which OpenCL cannot address; pass the whole array and the offset"
-            )
-        return span.memory.sub_buffer(span.offset)
+
+def buffer_of(span: Span, device: Any) -> Any:
+    """OpenCL has no pointer arithmetic on the host: an array is a sub-buffer of its region."""
+    _check_offset(span.offset, device, "two arguments overlap, at an offset that")
+    return span.memory.sub_buffer(span.offset)
 
 
-def set_arguments(kernel: Any, launch: Launch, buffers: Mapping[int, Any]) -> None:
-    for index, operand in enumerate(launch.operands):
-        try:
-            match operand:
-                case Pointer():
-                    kernel.set_arg(index, buffers[operand.argument])
-                case Value():
-                    kernel.set_arg(index, operand.data)
-                case Local():
-                    kernel.set_arg(index, cl.LocalMemory(operand.nbytes))
-                case _:
-                    kernel.set_arg(index, None)
-        except cl.Error as error:
-            raise LaunchError(f"argument {index} does not fit the kernel's parameter: {error}") from None
+def _as_buffer(word: Any, device: Any) -> Any:
+    """A word is a buffer, a pyopencl array, or 0 for an empty array."""
+    if not hasattr(word, "base_data"):
+        return word or None
+    if not (word.offset and word.size):
+        return word.base_data
+    _check_offset(word.offset, device, "an array is a slice, whose offset")
+    return word.base_data.get_sub_region(word.offset, word.nbytes)
 
 
-def enqueue(queue: Any, kernel: Any, launch: Launch, wait_for: Any = None) -> Any:
+def _check_offset(offset: int, device: Any, what: str) -> None:
+    if offset % (alignment := device.mem_base_addr_align // 8):
+        raise LaunchError(
+            f"{what} is no multiple of {alignment} bytes, "
+            "which OpenCL cannot address; pass the whole array and the offset"
+        )
+
+
+def _set_argument(kernel: Any, index: int, value: Any) -> None:
+    try:
+        kernel.set_arg(index, value)
+    except cl.Error as error:
+        raise LaunchError(f"argument {index} does not fit the kernel's parameter: {error}") from None
+
+
+def _enqueue(queue: Any, kernel: Any, launch: Launch, wait_for: list[Any]) -> Any:
     threads = tuple(blocks * size for blocks, size in zip(launch.grid, launch.block, strict=True))
     rank = max((axis + 1 for axis in range(3) if threads[axis] > 1), default=1)
     try:

@@ -1,5 +1,6 @@
 """Finds a function's declaration, and the type names that it may use, in preprocessed tokens."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
@@ -42,6 +43,8 @@ class Declaration:
     template: tuple[TemplateParameter, ...]
     parameters: list[list[str]]
     aliases: Mapping[str, CType]
+    #: The source's plain kernels by their full names, if this is one of them.
+    siblings: tuple[str, ...] = ()
 
     def resolve(self, types: Mapping[str, list[str]], language: str) -> tuple[Parameter, ...]:
         """The parameters, given the tokens of each template type argument that is known."""
@@ -61,10 +64,13 @@ def find(tokens: list[str], path: list[str], language: str) -> Declaration | Non
     """The function that `path` names (`["blas", "axpy"]`); None if there is not exactly one."""
     aliases: dict[str, CType] = {}
     found: dict[bool, list[Declaration]] = {True: [], False: []}
+    kernels: list[tuple[list[str], str]] = []
     for scope, statement in _statements(tokens):
         plain = _without_attributes(statement)
         template, plain = _split_template(plain)
         start = plain.index("(") if "(" in plain else 0
+        if start and BODY in plain and "template" not in statement and _is_plain_kernel(plain[:start], language):
+            kernels.append((scope, plain[start - 1]))
         if plain[:1] in (["typedef"], ["using"], ["struct"]) and not (start and BODY in plain[-1:]):
             if not template:
                 _note_alias(plain, aliases, language, exact=len(plain) == len(statement))
@@ -73,7 +79,20 @@ def find(tokens: list[str], path: list[str], language: str) -> Declaration | Non
             declaration = Declaration(template, [] if parameters == [["void"]] else parameters, dict(aliases))
             found[BODY in plain].append(declaration)
     candidates = found[True] or found[False]
-    return candidates[0] if len(candidates) == 1 else None
+    if len(candidates) != 1:
+        return None
+    # A name that stands twice may be overloaded or deleted, and its address is then not safe to take.
+    mentions = Counter(tokens)
+    names = sorted("::".join([*scope, name]) for scope, name in kernels if mentions[name] == 1)
+    return replace(candidates[0], siblings=tuple(names) if "::".join(path) in names else ())
+
+
+def _is_plain_kernel(head: list[str], language: str) -> bool:
+    """`head` is a function's definition, up to its parameters."""
+    if not head[-1].isidentifier() or {"::", "operator", "static", "inline", "__inline", "__inline__"} & {*head}:
+        return False
+    marks = {"cuda": {"__global__"}, "opencl": {"__kernel", "kernel"}}.get(language, {"void"})
+    return bool(marks.intersection(head))
 
 
 def _statements(tokens: list[str]) -> Iterator[tuple[list[str], list[str]]]:

@@ -51,7 +51,7 @@ class LocalExecutor:
         units = {self._key(launch.unit): launch.unit for launch in job.plan.launches}
         self._building[job] = dict.fromkeys(units)
         for key, unit in units.items():
-            if (cached := self._cache.get(key)) is not None:
+            if (cached := self._cache.get(self._compiler, unit, self._device.target)) is not None:
                 self._deliver(job, key, cached)
             elif job in self._building:
                 self._pool.submit(key, unit)

@@ -1,0 +1,69 @@
+"""A CUDA device inside the caller's own program: its primary context, on the caller's streams."""
+
+import functools
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+from kernsmith.backends.contract import DeviceInfo, Span
+from kernsmith.backends.cuda.driver import Allocation, check, cu, entered, is_capturing, list_devices
+from kernsmith.backends.cuda.module import Module, address_of
+from kernsmith.build import Binary
+from kernsmith.dtypes import Bytes
+from kernsmith.errors import ArgumentError, DeviceFault
+from kernsmith.plan import Constant
+
+
+class CudaContext:
+    def __init__(self, info: DeviceInfo) -> None:
+        self.info = info
+
+    def entered(self) -> AbstractContextManager[None]:
+        return entered(self.info.index)
+
+    def load(self, binary: Binary, constants: Sequence[Constant]) -> Module:
+        return Module(binary, constants, self.info, self._own_stream if constants else 0)
+
+    def upload(self, data: Bytes, stream: int) -> Span:
+        if is_capturing(stream):
+            raise ArgumentError("a host array cannot be passed while a CUDA graph is being captured")
+        span = Span(Allocation(len(data)), 0, len(data))
+        check(cu.cuMemcpyHtoDAsync(address_of(span), data.ctypes.data, len(data), stream), "copying to the GPU")
+        return span
+
+    def word(self, span: Span) -> int:
+        return address_of(span)
+
+    def download(self, source: Span, into: Bytes, stream: int) -> None:
+        read(address_of(source), into, stream)
+
+    def finish(self, stream: int) -> None:
+        check(cu.cuStreamSynchronize(stream), "a kernel faulted", DeviceFault)
+
+    @functools.cached_property
+    def _own_stream(self) -> Any:
+        """Constants go up on it, since the caller's stream may be capturing."""
+        return check(cu.cuStreamCreate(cu.CUstream_flags.CU_STREAM_NON_BLOCKING), "making a stream")
+
+
+@functools.cache
+def context_on(index: int) -> CudaContext:
+    return CudaContext(list_devices()[index])
+
+
+def read(address: int, into: Bytes, stream: int) -> None:
+    """Into pageable memory, so the copy is over when the call returns."""
+    check(cu.cuMemcpyDtoHAsync(into.ctypes.data, address, len(into), stream), "a kernel faulted", DeviceFault)
+
+
+def device_of(address: int) -> int:
+    list_devices()
+    ordinal = cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+    return int(check(cu.cuPointerGetAttribute(ordinal, address), "its address is on no CUDA device", ArgumentError))
+
+
+def current_device() -> int:
+    """That of this thread's context, or else the first."""
+    list_devices()
+    status, device = cu.cuCtxGetDevice()
+    return 0 if status else int(device)

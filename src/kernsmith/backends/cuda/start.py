@@ -1,0 +1,70 @@
+"""The launch itself. It goes through ctypes with every structure built beforehand, for the least host time."""
+
+import ctypes
+import struct
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+from kernsmith.backends.contract import Start
+from kernsmith.backends.cuda.driver import cu, entered, explain, library
+from kernsmith.errors import LaunchError
+from kernsmith.plan import ONE, Launch, Value, word_of
+
+_WORD_BYTES = 8
+_NOT_CURRENT = (cu.CUresult.CUDA_ERROR_INVALID_CONTEXT, cu.CUresult.CUDA_ERROR_INVALID_HANDLE)
+
+
+class _Config(ctypes.Structure):
+    """CUlaunchConfig."""
+
+    _fields_ = (
+        ("grid", ctypes.c_uint * 3),
+        ("block", ctypes.c_uint * 3),
+        ("shared_bytes", ctypes.c_uint),
+        ("stream", ctypes.c_void_p),
+        ("attributes", ctypes.c_void_p),
+        ("attribute_count", ctypes.c_uint),
+    )
+
+
+def make_start(function: Any, launch: Launch, codes: Sequence[str], device: int) -> Start:
+    """The driver takes a pointer to each argument's bytes. A call's words are packed into one buffer,
+    at which those pointers already aim; what never changes has a buffer of its own."""
+    layout = struct.Struct("<" + "".join(f"{c}{_WORD_BYTES - struct.calcsize(c)}x" for c in (c or "?" for c in codes)))
+    packed = ctypes.create_string_buffer(layout.size)
+    kept: list[Any] = []
+    parameters = (ctypes.c_void_p * len(launch.operands))()
+    for index, operand in enumerate(launch.operands):
+        if (position := word_of(operand, codes)) is not None:
+            parameters[index] = ctypes.addressof(packed) + _WORD_BYTES * position
+        else:
+            kept.append(ctypes.create_string_buffer(operand.data if isinstance(operand, Value) else bytes(8)))
+            parameters[index] = ctypes.addressof(kept[-1])
+
+    config = _Config(launch.grid, launch.block, launch.shared_bytes)
+    if launch.cluster != ONE:
+        cluster = cu.CUlaunchAttribute()
+        cluster.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+        shape = cluster.value.clusterDim
+        shape.x, shape.y, shape.z = launch.cluster
+        config.attributes, config.attribute_count = cluster.getPtr(), 1
+        kept.append(cluster)
+    # ctypes converts these once here, and not on every call.
+    request = (ctypes.byref(config), ctypes.c_void_p.from_param(int(function)), ctypes.byref(parameters), None)
+    pack, send, lock = layout.pack_into, library().cuLaunchKernelEx, threading.Lock()
+
+    def start(stream: int, words: Sequence[Any], kept: object = kept) -> None:
+        with lock:
+            pack(packed, 0, *words)
+            config.stream = stream
+            status = send(*request)
+            if not status:
+                return
+            if status in _NOT_CURRENT:  # a new thread, or another device's context: cheaper to learn so than to ask
+                with entered(device):
+                    status = send(*request)
+        if status:
+            raise LaunchError(f"the launch of {launch.entry} was refused: {explain(status)}")
+
+    return start

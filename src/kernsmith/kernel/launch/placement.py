@@ -1,0 +1,131 @@
+"""Which device a call runs on, and which stream: those of its arrays."""
+
+import functools
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from kernsmith.backends import find_device
+from kernsmith.backends.contract import Context, Copier
+from kernsmith.errors import ArgumentError, UsageError
+from kernsmith.kernel.arguments import Arguments
+from kernsmith.kernel.arrays import ArrayView, library_of
+
+
+@dataclass(frozen=True)
+class Placement:
+    context: Context
+    copier: Copier | None  # None where kernels reach the host's memory
+    #: The caller's current stream, given a call's words.
+    current_stream: Callable[[Sequence[Any]], Any]
+    #: The driver's name for a stream that the caller gave.
+    given_stream: Callable[[Any], Any] = lambda stream: stream
+    #: Whether another call with arguments of the same form runs here too.
+    follows_form: bool = True
+
+
+def place(backend: str, arguments: Arguments, device: int | str | None) -> Placement:
+    """`device` matters only where no array is on one."""
+    resident = {position: view for position, view in arguments.views.items() if view.home}
+    homes = {view.home: position for position, view in reversed(resident.items())}
+    for home, position in homes.items():
+        if home[0] != backend:
+            raise ArgumentError(
+                f"argument {position} of {arguments.kernel} is in {home[0]} memory, which a {backend} kernel "
+                "cannot reach; pass a host array"
+            )
+    if len(homes) > 1:
+        first, second = sorted(homes.values())[:2]
+        where = "on different GPUs" if backend == "cuda" else "in different OpenCL contexts"
+        raise ArgumentError(f"arguments {first} and {second} of {arguments.kernel} are {where}")
+    if backend == "cuda":
+        return _on_cuda(list(resident.values()), device)
+    if backend == "opencl":
+        return _on_opencl(resident, device)
+    from kernsmith.backends.host.context import context_on
+
+    return Placement(context_on(find_device(backend, device)), None, lambda words: None)
+
+
+def device_of(backend: str, arguments: Arguments) -> int | None:
+    """The number of the backend's device that holds the arguments, if one does."""
+    for position, view in arguments.views.items():
+        if view.home[:1] == (backend,):
+            return _on_opencl({position: view}, None).context.info.index if view.opencl else view.gpu
+    return None
+
+
+def refuse_capture(stream: Any = None) -> None:
+    """Tuning copies arrays and waits for them, which a CUDA graph cannot hold."""
+    torch, cupy = map(sys.modules.get, ("torch", "cupy"))
+    capturing = torch and torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
+    streams = [cupy.cuda.get_current_stream().ptr] if cupy and cupy.cuda.is_available() else []
+    if streams := [each for each in (*streams, stream) if isinstance(each, int) and each]:
+        from kernsmith.backends.cuda.driver import is_capturing
+
+        capturing = capturing or any(map(is_capturing, streams))
+    if capturing:
+        raise UsageError("cannot tune while a CUDA graph is being captured: make the call once before the capture")
+
+
+def _on_cuda(views: Sequence[ArrayView], device: int | str | None) -> Placement:
+    from kernsmith.backends.cuda import context, driver
+
+    index = views[0].gpu if views else None if device is None else find_device("cuda", device).index
+    follows_form = index is not None or len(driver.list_devices()) == 1
+    here = context.context_on(context.current_device() if index is None else index)
+    libraries = [library_of(type(view.value)) for view in views]
+    produced_on = next((view.stream for view in views if view.stream), None)
+    if owner := next((library for library in libraries if library in _CURRENT_STREAM), None):
+        current = _CURRENT_STREAM[owner](here.info.index)
+    else:
+        current = functools.partial(_any_current_stream, here.info.index, produced_on)
+    return Placement(here, here, current, _cuda_stream, follows_form)
+
+
+def _torch_stream(index: int) -> Callable[[object], int]:
+    torch = sys.modules["torch"]
+    # The private call is the one that Triton and Inductor make: the public one takes microseconds.
+    raw = getattr(torch._C, "_cuda_getCurrentRawStream", lambda i: torch.cuda.current_stream(i).cuda_stream)
+    return lambda words: raw(index)
+
+
+def _cupy_stream(index: int) -> Callable[[object], int]:
+    current = sys.modules["cupy"].cuda.get_current_stream
+    return lambda words: current(index).ptr
+
+
+_CURRENT_STREAM = {"torch": _torch_stream, "cupy": _cupy_stream}
+
+
+def _any_current_stream(index: int, produced_on: int | None, words: object) -> int:
+    """For arrays of no library that has a current stream."""
+    torch = sys.modules.get("torch")
+    stream = produced_on or (torch and torch.cuda.is_initialized() and _torch_stream(index)(words))
+    return int(stream or ("cupy" in sys.modules and _cupy_stream(index)(words)))
+
+
+def _cuda_stream(stream: Any) -> int:
+    if hasattr(stream, "__cuda_stream__"):
+        return int(stream.__cuda_stream__()[1])
+    try:
+        return int(getattr(stream, "cuda_stream", getattr(stream, "ptr", stream)))
+    except (TypeError, ValueError):
+        raise UsageError(f"stream is a PyTorch or CuPy stream, or its handle, not {stream!r}") from None
+
+
+def _on_opencl(resident: dict[int, ArrayView], device: int | str | None) -> Placement:
+    from kernsmith.backends.opencl import context, platforms
+
+    for position, view in resident.items():
+        if view.opencl:
+            here = context.context_in(*view.opencl[:2])
+            return Placement(here, here, functools.partial(_queue_of, position, here.queue))
+    chosen = platforms.all_devices()[find_device("opencl", device).index]
+    here = context.context_in(platforms.context_of(chosen), chosen)
+    return Placement(here, here, lambda words: here.queue, lambda stream: here.queue)
+
+
+def _queue_of(position: int, otherwise: Any, words: Sequence[Any]) -> Any:
+    return words[position].queue or otherwise

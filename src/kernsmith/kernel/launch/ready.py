@@ -1,0 +1,99 @@
+"""Turns a plan into a call that needs only a stream and the arguments' words."""
+
+import struct
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from kernsmith.backends.contract import Start
+from kernsmith.errors import ArgumentError
+from kernsmith.kernel.arguments import Arguments
+from kernsmith.kernel.arrays import ArrayView
+from kernsmith.kernel.launch import probes, staging
+from kernsmith.kernel.launch.loading import module_for
+from kernsmith.kernel.launch.placement import Placement
+from kernsmith.kernel.planner import Planned
+from kernsmith.plan import Value
+
+_CODES = {"i1": "b", "u1": "B", "i2": "h", "u2": "H", "i4": "i", "u4": "I", "i8": "q", "u8": "Q", "f4": "f", "f8": "d"}
+
+
+class Aliased(Exception):
+    """Two arrays overlap that must not. Planning the call again says which."""
+
+
+#: What a ready call raises, before it launches anything, for words that its plan cannot take.
+MISFITS = (struct.error, OverflowError, Aliased)
+
+
+@dataclass(frozen=True)
+class Ready:
+    start: Start
+    #: The positions of the scalars whose values the plan depends on.
+    watched: frozenset[int]
+    #: False if it holds for this call alone, as when a scalar was read out of an array.
+    follows_form: bool
+
+
+def make_ready(planned: Planned, arguments: Arguments, placement: Placement) -> Ready:
+    """Builds and loads what the plan needs. The result keeps no array alive."""
+    plan, views = planned.plan, arguments.views
+    for position in plan.written:
+        if not views[position].writable:
+            raise ArgumentError(
+                f"argument {planned.names[position]} of {arguments.kernel} is read-only, and the kernel may write it: "
+                "pass a copy, or declare the parameter const"
+            )
+    codes = _word_codes(planned, arguments)
+    with placement.context.entered():
+        launches = (launch for launch in plan.launches if 0 not in launch.grid)
+        starts = [module_for(launch, placement.context).prepare(launch, codes) for launch in launches]
+    start = starts[0] if len(starts) == 1 else _in_turn(starts)
+
+    hosted = {position: views[position] for position in plan.pointers if not views[position].home}
+    if hosted and placement.copier:
+        start = staging.copying(start, placement.copier, hosted, plan.written)
+    by_address = [(a, b) for a, b in planned.apart if not (views[a].opencl or views[b].opencl)]
+    if by_address := [(a, b) for a, b in by_address if views[a].spec.size and views[b].spec.size]:
+        start = _kept_apart(start, [(a, b, views[a].spec.nbytes, views[b].spec.nbytes) for a, b in by_address])
+    if borrowed := [p for p in plan.pointers if not probes.gives_address(type(arguments.values[p]))]:
+        apart = planned.apart
+        start = staging.borrowing(start, borrowed, lambda now: _require_apart(now, apart))
+
+    scalars = (position for position in range(len(codes)) if position not in views)
+    watched = frozenset(p for p in scalars if not codes[p] or planned.names[p] in planned.reads)
+    values = (op for launch in plan.launches for op in launch.operands if isinstance(op, Value))
+    return Ready(start, watched, follows_form=not any(value.argument in views for value in values))
+
+
+def _word_codes(planned: Planned, arguments: Arguments) -> list[str]:
+    """How `struct` packs each argument's word; empty where its bytes are fixed in the plan."""
+    codes = ["Q" if position in planned.plan.pointers else "" for position in range(len(arguments.values))]
+    for operand in (operand for launch in planned.plan.launches for operand in launch.operands):
+        if isinstance(operand, Value) and operand.argument is not None:
+            is_number = probes.is_number(type(arguments.values[operand.argument]))
+            codes[operand.argument] = _CODES.get(operand.dtype.str[1:], "") if is_number else ""
+    return codes
+
+
+def _in_turn(starts: Sequence[Start]) -> Start:
+    def run(stream: Any, words: Sequence[Any]) -> None:
+        for start in starts:
+            start(stream, words)
+
+    return run
+
+
+def _kept_apart(start: Start, pairs: Sequence[tuple[int, int, int, int]]) -> Start:
+    def run(stream: Any, words: Sequence[Any]) -> None:
+        for first, second, first_bytes, second_bytes in pairs:
+            if -second_bytes < words[second] - words[first] < first_bytes:
+                raise Aliased
+        start(stream, words)
+
+    return run
+
+
+def _require_apart(views: Mapping[int, ArrayView], pairs: Sequence[tuple[int, int]]) -> None:
+    if any(a in views and b in views and views[a].overlaps(views[b]) for a, b in pairs):
+        raise Aliased
