@@ -23,7 +23,9 @@ if TYPE_CHECKING:
     from kernsmith.kernel.arguments import LocalMemory
     from kernsmith.kernel.kernel import Kernel
     from kernsmith.measure.expectation import Baseline
+    from kernsmith.select.autotuned import autotuned
     from kernsmith.space import Space
+    from kernsmith.tuning.precompile import precompile
     from kernsmith.tuning.result import Result
     from kernsmith.tuning.trial import Trial
     from kernsmith.tuning.tune import tune
@@ -44,6 +46,8 @@ __all__ = [
     "Trial",
     "TuningError",
     "UsageError",
+    "autotuned",
+    "precompile",
     "tune",
 ]
 
@@ -54,6 +58,8 @@ _HOMES = {
     "Result": "tuning.result",
     "Space": "space",
     "Trial": "tuning.trial",
+    "autotuned": "select.autotuned",
+    "precompile": "tuning.precompile",
     "tune": "tuning.tune",
 }
 

@@ -108,6 +108,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{function.__name__: function for function in (abs, all, any, bool, float, int, len, max, min, sum)},
     **{name: getattr(math, name) for name in ("ceil", "floor", "gcd", "log2", "sqrt")},
     "ceil_div": ceil_div,
+    "dtype": lambda array: array.dtype,
     "pow": _power,
     "round": _round,
     "shape": lambda array: array.shape,

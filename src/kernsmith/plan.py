@@ -92,6 +92,10 @@ class Plan:
         return digest([launch.key for launch in self.launches])
 
     @property
+    def is_empty(self) -> bool:
+        return all(0 in launch.grid for launch in self.launches)
+
+    @property
     def pointers(self) -> list[int]:
         """The positions of the arguments that are passed by address."""
         return sorted({pointer.argument for pointer in self._pointers()})

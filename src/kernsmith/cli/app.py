@@ -9,12 +9,14 @@ import kernsmith
 from kernsmith.cli.cache import cache
 from kernsmith.cli.demo import demo
 from kernsmith.cli.devices import devices
+from kernsmith.cli.tuned import tuned
 from kernsmith.errors import KernsmithError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(demo)
 app.command()(devices)
 app.add_typer(cache, name="cache")
+app.add_typer(tuned, name="tuned")
 
 
 def _print_version(wanted: bool) -> None:

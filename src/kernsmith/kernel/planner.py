@@ -1,17 +1,20 @@
 """From a kernel, its arguments and a configuration to a plan."""
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from kernsmith.build import Unit
 from kernsmith.digest import digest
 from kernsmith.dtypes import DType
 from kernsmith.errors import CompileError, KernsmithError, LaunchError, UsageError
 from kernsmith.files import stamp
-from kernsmith.kernel.arguments import Arguments, Pairs
+from kernsmith.kernel.arguments import Arguments, Matched, Pairs
 from kernsmith.kernel.signature import Signature, SignatureReader
 from kernsmith.kernel.source import Snapshot, checked_source, take_snapshot
 from kernsmith.kernel.syntax.ctype import spell_value
@@ -22,6 +25,8 @@ from kernsmith.values import Config, show
 
 if TYPE_CHECKING:
     from kernsmith.kernel.kernel import Kernel
+
+_SOME_CONFIGS = 200
 
 
 @dataclass(frozen=True)
@@ -52,6 +57,22 @@ class Planner:
         texts = list(self._read(self._source(config))[0].texts.values())
         geometry = [each.texts for each in (kernel._block, kernel._grid, kernel._cluster, kernel._shared_bytes)]
         return digest(texts, geometry, kernel._options.defines, kernel._options.rest)[:12]
+
+    def some_configs(self) -> Iterator[Config]:
+        """The space's first configuration, and then a few hundred from all over it."""
+        space = self.kernel.space
+        for row in (0, *np.random.default_rng(0).permutation(len(space))[:_SOME_CONFIGS]):
+            yield space._config(space._rows[row].tolist())
+
+    def match_any(self, arguments: Arguments, likely: Iterable[Config]) -> Matched:
+        """The arguments' names and values, under the first configuration that takes them."""
+        errors = []
+        for config in itertools.chain(likely, self.some_configs()):
+            try:
+                return arguments.match(self.specialise(config, arguments.dtypes)[1].parameters)
+            except (UsageError, CompileError) as error:
+                errors.append(error)
+        raise errors[-1]
 
     def requirements(self, scope: Mapping[str, Any]) -> list[Restriction]:
         return self._requirements(tuple(scope))

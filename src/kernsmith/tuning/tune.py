@@ -14,7 +14,6 @@ from kernsmith.kernel.arguments import Arguments
 from kernsmith.kernel.kernel import Kernel
 from kernsmith.kernel.launch.placement import device_of, refuse_capture
 from kernsmith.kernel.planner import Planned, Planner
-from kernsmith.machine import usable_cores
 from kernsmith.measure.arena import lay_out
 from kernsmith.measure.expectation import Baseline, Check, Expectation, Limit
 from kernsmith.search.strategy import StrategyFactory
@@ -23,7 +22,7 @@ from kernsmith.tuning.history import History
 from kernsmith.tuning.journal import Journal
 from kernsmith.tuning.ledger import Ledger
 from kernsmith.tuning.live import PLANNING_FAILURES, LiveRunner, Method
-from kernsmith.tuning.local.compile_pool import CompilePool
+from kernsmith.tuning.local.compile_pool import COMPILE_TIMEOUT_S, CompilePool, default_jobs
 from kernsmith.tuning.local.executor import LocalExecutor
 from kernsmith.tuning.local.worker import Worker
 from kernsmith.tuning.objective import Goal, Metric, Objective
@@ -32,7 +31,6 @@ from kernsmith.tuning.run import Run, Subject, checked_limits, seconds, whole_nu
 from kernsmith.values import show
 
 _DEFAULT_TIMEOUT_S = 60.0
-_MAX_DEFAULT_JOBS = 64  # each compile process takes about 200 MB
 _PREFLIGHT_CONFIGS = 200
 
 
@@ -54,7 +52,7 @@ def tune(
     device: int | str | None = None,
     l2: Literal["cold", "warm"] = "cold",
     timeout: float | None = None,
-    compile_timeout: float = 600.0,
+    compile_timeout: float = COMPILE_TIMEOUT_S,
     jobs: int | None = None,
     store: str | os.PathLike[str] | None = None,
     key_floats: bool = False,
@@ -93,7 +91,7 @@ def tune(
     if not (check is None or callable(check)):
         raise UsageError("check is a function of the outputs; arrays go in expect")
     goal, timeout_s = Objective(objective, metrics), _timeout_s(timeout)
-    jobs = min(usable_cores(), _MAX_DEFAULT_JOBS) if jobs is None else whole_number("jobs", jobs)
+    jobs = default_jobs() if jobs is None else whole_number("jobs", jobs)
     limits, ledger = checked_limits(budget, budget_s, in_flight), Ledger()
     refuse_capture()
     planner, arguments = Planner(kernel), Arguments(kernel.name, args)
@@ -108,7 +106,7 @@ def tune(
             warn_once = functools.cache(warn)
             worker = cleanup.enter_context(closing(Worker(kernel.backend, device, warn_once)))
             compiler, info = get_backend(kernel.backend).compiler(), find_device(kernel.backend, device)
-            pool = CompilePool(info, jobs, seconds("compile_timeout", compile_timeout), warn_once)
+            pool = CompilePool(kernel.backend, jobs, seconds("compile_timeout", compile_timeout), warn_once)
             executor = LocalExecutor(info, compiler, cleanup.enter_context(closing(pool)), worker, run.ledger)
 
             views = {position: arguments.views[position] for position in typical.plan.pointers}

@@ -17,8 +17,8 @@ _Known: TypeAlias = dict[Hashable, tuple[Start, Callable[[Sequence[Any]], Any], 
 
 
 class Dispatcher:
-    def __init__(self, planner: Planner) -> None:
-        self._planner = planner
+    def __init__(self, planner: Planner, device: int | str | None = None) -> None:
+        self._planner, self._device = planner, device
         self._tables: dict[tuple[type, ...], tuple[Probe, _Known, frozenset[int]]] = {}  # by the arguments' types
 
     def __call__(self, *args: Any, stream: Any = None, device: int | str | None = None) -> None:
@@ -42,7 +42,7 @@ class Dispatcher:
     def _first_call(self, args: tuple[Any, ...], stream: Any, device: int | str | None) -> None:
         kernel = self._planner.kernel
         arguments = Arguments(kernel.name, args)
-        placement = place(kernel.backend, arguments, device)
+        placement = place(kernel.backend, arguments, self._device if device is None else device)
         stream = placement.current_stream(args) if stream is None else placement.given_stream(stream)
         ready = self._prepare(arguments, placement, stream)
 

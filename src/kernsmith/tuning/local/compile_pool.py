@@ -1,19 +1,34 @@
 """Compiles on every core, in processes: a compiler that crashes or hangs costs only its own trial."""
 
 import math
+import select
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from kernsmith.backends.contract import DeviceInfo
 from kernsmith.build import Binary, Unit
 from kernsmith.errors import CompileError
+from kernsmith.machine import usable_cores
 from kernsmith.tuning.local.child import Child, ChildDied
 
 _SERVICE = "kernsmith.tuning.local.compile_service:CompileService"
 # Thread pools that a compile process would start and never use.
 _SETTINGS = {"OPENBLAS_NUM_THREADS": "1"}
 _BUILDS_PER_PROCESS = 500  # bounds whatever a compiler library leaks
+_MAX_DEFAULT_JOBS = 64  # each compile process takes about 200 MB
+COMPILE_TIMEOUT_S = 600.0
+
+
+def default_jobs() -> int:
+    return min(usable_cores(), _MAX_DEFAULT_JOBS)
+
+
+def wait_readable(descriptors: Iterable[int], until: float) -> set[int]:
+    poller = select.poll()
+    for descriptor in descriptors:
+        poller.register(descriptor, select.POLLIN)
+    wait_s = min(max(until - time.monotonic(), 0), 60)
+    return {descriptor for descriptor, _ in poller.poll(math.ceil(1000 * wait_s))}
 
 
 @dataclass
@@ -27,10 +42,10 @@ class _Compiler:
 class CompilePool:
     """Processes start when there is work for them, so a run on cached binaries starts none."""
 
-    def __init__(self, device: DeviceInfo, size: int, timeout_s: float, on_warning: Callable[[str], None]) -> None:
-        self._device, self._timeout_s, self._on_warning = device, timeout_s, on_warning
+    def __init__(self, backend: str, size: int, timeout_s: float, on_warning: Callable[[str], None]) -> None:
+        self._backend, self._timeout_s, self._on_warning = backend, timeout_s, on_warning
         self.size = size
-        self.queue: dict[str, Unit] = {}
+        self.queue: dict[str, tuple[Unit, str]] = {}
         self._idle: list[_Compiler] = []
         self.busy: list[_Compiler] = []
 
@@ -38,9 +53,13 @@ class CompilePool:
     def deadline(self) -> float:
         return min((compiler.started for compiler in self.busy), default=math.inf) + self._timeout_s
 
-    def submit(self, key: str, unit: Unit) -> None:
+    @property
+    def descriptors(self) -> list[int]:
+        return [descriptor for compiler in self.busy for descriptor in compiler.child.descriptors]
+
+    def submit(self, key: str, unit: Unit, target: str) -> None:
         if all(compiler.key != key for compiler in self.busy):
-            self.queue[key] = unit
+            self.queue[key] = (unit, target)
 
     def dispatch(self, most: int) -> None:
         """Start up to `most` of the queued builds."""
@@ -51,7 +70,7 @@ class CompilePool:
             compiler = self._idle.pop()
             compiler.key, compiler.started = next(iter(self.queue)), time.monotonic()
             self.busy.append(compiler)
-            compiler.child.call("build", self._device.backend, self.queue.pop(compiler.key), self._device.target)
+            compiler.child.call("build", self._backend, *self.queue.pop(compiler.key))
 
     def finished(self, readable: set[int]) -> Iterator[tuple[str, Binary | CompileError]]:
         for compiler in list(self.busy):
@@ -61,6 +80,12 @@ class CompilePool:
                 if result is not None:
                     self._release(compiler, reusable)
                     yield compiler.key, result
+
+    def drain(self) -> Iterator[tuple[str, Binary | CompileError]]:
+        """Build all that is queued."""
+        while self.queue or self.busy:
+            self.dispatch(self.size)
+            yield from self.finished(wait_readable(self.descriptors, self.deadline))
 
     def close(self) -> None:
         """Drops the queue and ends every process. The pool can be used again."""

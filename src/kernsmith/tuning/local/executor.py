@@ -1,7 +1,5 @@
 """Compiles ahead and measures alone."""
 
-import math
-import select
 import time
 from collections import deque
 from collections.abc import Callable
@@ -14,7 +12,7 @@ from kernsmith.errors import CompileError
 from kernsmith.measure.bench import Measurement, Request
 from kernsmith.plan import Plan
 from kernsmith.tuning.ledger import Ledger
-from kernsmith.tuning.local.compile_pool import CompilePool
+from kernsmith.tuning.local.compile_pool import CompilePool, wait_readable
 from kernsmith.tuning.local.worker import Worker
 
 _LONGEST_TURN = 4  # builds for each compiler, where compiling and timing take turns
@@ -54,7 +52,7 @@ class LocalExecutor:
             if (cached := self._cache.get(self._compiler, unit, self._device.target)) is not None:
                 self._deliver(job, key, cached)
             elif job in self._building:
-                self._pool.submit(key, unit)
+                self._pool.submit(key, unit, self._device.target)
         if not self._takes_turns:
             self._pool.dispatch(self._pool.size)
 
@@ -121,12 +119,9 @@ class LocalExecutor:
             activity = "loading and checking"
         else:
             activity = "starting workers" if worker.starting and (self._ready or not pool.busy) else "compiling"
-        poller = select.poll()
-        for descriptor in (*worker.descriptors, *(d for each in pool.busy for d in each.child.descriptors)):
-            poller.register(descriptor, select.POLLIN)
         with self._ledger.charging(activity):
-            wait_s = min(until, worker.deadline, pool.deadline) - time.monotonic()
-            readable = {d for d, _ in poller.poll(math.ceil(1000 * min(max(wait_s, 0), 60)))}
+            until = min(until, worker.deadline, pool.deadline)
+            readable = wait_readable((*worker.descriptors, *pool.descriptors), until)
         for key, result in pool.finished(readable):
             for job in list(self._building):
                 self._deliver(job, key, result)

@@ -1,0 +1,48 @@
+"""`kernsmith tuned`."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kernsmith.errors import UsageError
+
+tuned = typer.Typer(help="Merge or export the files that ks.autotuned writes.", no_args_is_help=True)
+_Files = Annotated[list[Path], typer.Argument(exists=True, dir_okay=False, help="Tuned files.")]
+
+
+@tuned.command()
+def merge(files: _Files, output: Annotated[Path, typer.Option("--output", "-o", help="Keeps what it has.")]) -> None:
+    """Join tuned files, such as those of different GPUs."""
+    from kernsmith.select import table
+
+    choices = table.merge(choice for path in (output, *files) for choice in table.read_table(path))
+    with _writing(output):
+        table.add_to_table(output, choices)
+    print(f"{output}: {len(choices)} choices")
+
+
+@tuned.command()
+def export(files: _Files, output: Annotated[Path | None, typer.Option("--output", "-o")] = None) -> None:
+    """Write a C header that gives the configuration for a device and an input, and needs no Python."""
+    from kernsmith.files import write_atomically
+    from kernsmith.select import header, table
+
+    text = header.header_text(table.merge(choice for path in files for choice in table.read_table(path)))
+    if output is None:
+        print(text, end="")
+        return
+    if any(output.exists() and output.samefile(path) for path in files):
+        raise UsageError(f"{output} is one of the tuned files, and would be lost: name a header")
+    with _writing(output):
+        write_atomically(output, text.encode())
+
+
+@contextlib.contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from None

@@ -1,0 +1,1 @@
+"""From an input to a configuration, without the tuner's cost: tuned files, their lookup and their export."""

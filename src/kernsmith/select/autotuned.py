@@ -1,0 +1,234 @@
+"""`autotuned`: a kernel that picks its configuration by device and input."""
+
+import inspect
+import os
+import threading
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+from kernsmith import dtypes
+from kernsmith.errors import ArgumentError, CompileError, LaunchError, TuningError, UsageError, hint, warn
+from kernsmith.files import write_atomically
+from kernsmith.kernel.arguments import Arguments
+from kernsmith.kernel.kernel import Kernel
+from kernsmith.kernel.launch.dispatch import Dispatcher
+from kernsmith.kernel.launch.placement import Placement, place, refuse_capture
+from kernsmith.kernel.launch.ready import Ready, make_ready
+from kernsmith.kernel.planner import Planner
+from kernsmith.select import table
+from kernsmith.select.choice import Case, Choice, distance
+from kernsmith.select.key import KeyReader, Part
+from kernsmith.space.restriction import WatchedValues
+from kernsmith.values import Config, show
+
+if TYPE_CHECKING:  # an application that never misses never imports the tuner
+    from kernsmith.tuning.result import Result
+
+File: TypeAlias = str | os.PathLike[str]
+_ON_MISS = ("tune", "nearest", "error")
+
+
+def autotuned(
+    kernel: Kernel,
+    key: Part | Sequence[Part] = (),
+    tuned: File | Sequence[File] | None = None,
+    on_miss: Literal["tune", "nearest", "error"] = "tune",
+    device: int | str | None = None,
+    **tuning: Any,
+) -> "Autotuned":
+    """`kernel`, to be called with its arguments alone.
+
+    Args:
+        key: What the best configuration depends on, beside the device and the arrays' dtypes: argument
+            names, expressions such as `"x.shape[0]"`, or functions of arguments that put them in buckets.
+        tuned: The file of choices; or several, of which the first is written. None keeps them in memory.
+        on_miss: For a key with no choice: tune it now, take the nearest choice that is valid, or raise.
+        device: Where calls on host arrays run.
+        tuning: For `tune`. Here `expect` is a reference function or a `Baseline`, since inputs vary.
+    """
+    if not isinstance(kernel, Kernel):
+        raise UsageError(f"autotuned takes a ks.Kernel first, not {type(kernel).__name__}")
+    if on_miss not in _ON_MISS:
+        raise UsageError(f"no on_miss {on_miss!r}{hint(on_miss, _ON_MISS)}")
+    if tuning:
+        from kernsmith.tuning.tune import tune
+
+        known = list(inspect.signature(tune).parameters)[2:]
+        for name in tuning.keys() - known:
+            raise UsageError(f"autotuned has no option {name}{hint(name, ['key', 'tuned', 'on_miss', *known])}")
+    files = [] if tuned is None else [tuned] if isinstance(tuned, str | os.PathLike) else tuned
+    paths = [Path(file).expanduser().absolute() for file in files]
+    return Autotuned(kernel, KeyReader(key), paths, on_miss, device, tuning)
+
+
+class Autotuned(Dispatcher):
+    """Call it with the kernel's arguments. The source is read once, at the first call."""
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        key: KeyReader,
+        paths: Sequence[Path],
+        on_miss: str,
+        device: int | str | None,
+        tuning: dict[str, Any],
+    ) -> None:
+        super().__init__(Planner(kernel), device)
+        self._kernel, self._key, self._on_miss, self._tuning = kernel, key, on_miss, tuning
+        self._choices = table.Choices(paths, Case(kernel.name, kernel.backend, kernel._defines, "", "", (), {}))
+        self._lock = threading.RLock()  # threads that miss together tune once
+        self._warned: set[str] = set()
+
+    def __repr__(self) -> str:
+        return f"<Autotuned {self._kernel.name}, with {len(self._choices.all())} choices>"
+
+    def config_for(self, *args: Any) -> Config:
+        """The configuration that a call with these arguments would run. A miss is handled as in a call."""
+        return dict(self._choose(*self._placed(args), None)[0])
+
+    def tune(self, *args: Any) -> "Result":
+        """Tune for these arguments now, whatever is known, and keep the winner."""
+        arguments, placement = self._placed(args)
+        with self._lock:
+            self._tables = {}
+            return self._tune(self._case(arguments, placement)[0], arguments, placement)
+
+    def precompile(self, arch: str | Iterable[str] | None = None) -> int:
+        """Put every choice's binary in the cache, as `ks.precompile` does; by default for the table's architectures."""
+        from kernsmith.tuning.precompile import build_units, targets_for
+
+        choices = self._choices.all()
+        if arch is None and self._kernel.backend == "cuda":
+            arch = {choice.case.architecture for choice in choices}
+        units = [self._planner.specialise(c.config, [*map(_dtype, c.case.dtypes)])[0] for c in choices]
+        return build_units(self._kernel, units, targets_for(self._kernel, arch, self._device), None)
+
+    def export_header(self, path: File) -> None:
+        """Write the choices as a C header: see `kernsmith tuned export`."""
+        from kernsmith.select.header import header_text
+
+        write_atomically(Path(path), header_text(self._choices.all()).encode())
+
+    def _placed(self, args: Sequence[Any]) -> tuple[Arguments, Placement]:
+        arguments = Arguments(self._kernel.name, args)
+        return arguments, place(self._kernel.backend, arguments, self._device)
+
+    def _prepare(self, arguments: Arguments, placement: Placement, stream: Any) -> Ready:
+        return self._choose(arguments, placement, stream)[1]
+
+    def _choose(self, arguments: Arguments, placement: Placement, stream: Any) -> tuple[Config, Ready]:
+        case, keyed = self._case(arguments, placement)
+        found = self._look_up(case, arguments, placement, near=self._on_miss == "nearest")
+        if found is None and self._on_miss == "tune":
+            refuse_capture(stream)
+            with self._lock:
+                found = self._look_up(case, arguments, placement, near=False) or self._if_empty(arguments, placement)
+                if found is None:
+                    config = self._tune(case, arguments, placement).best.config
+                    found = config, make_ready(self._planner.plan(config, arguments), arguments, placement)
+        if found is None:
+            raise TuningError(self._explain_miss(case))
+        return found[0], replace(found[1], watched=found[1].watched | keyed)
+
+    def _case(self, arguments: Arguments, placement: Placement) -> tuple[Case, frozenset[int]]:
+        """And the positions of the arguments that the key read."""
+        stored = (choice.config for choice in self._choices.all())
+        matched, reads = self._planner.match_any(arguments, stored), set[str]()
+        key = self._key.read(WatchedValues(matched.scope, reads))
+        info, labels = placement.context.info, tuple(map(_label, arguments.dtypes))
+        case = replace(self._choices.subject, device=info.name, architecture=info.architecture, dtypes=labels, key=key)
+        return case, frozenset(position for position, name in enumerate(matched.names) if name in reads)
+
+    def _look_up(
+        self, case: Case, arguments: Arguments, placement: Placement, near: bool
+    ) -> tuple[Config, Ready] | None:
+        """The nearest choice that can run on these arguments. One from before an edit comes last."""
+        ranked = sorted(((distance(c.case, case), c) for c in self._choices.all()), key=lambda pair: pair[0])
+        current = [(far, choice) for far, choice in ranked if self._is_current(choice)]
+        # A key may stand for many inputs. If its choice does not suit this one, a neighbour's may.
+        if not (near or (current and not current[0][0].is_miss)):
+            return None
+        idle = None
+        for far, choice in [*current, *(pair for pair in ranked if near and pair not in current)]:
+            try:
+                config = self._kernel._checked_config(choice.config, "the tuned file")
+                planned = self._planner.plan(config, arguments, suitable=True)
+            except (UsageError, CompileError, LaunchError):
+                continue
+            try:
+                ready = make_ready(planned, arguments, placement)
+            except (CompileError, LaunchError):
+                continue
+            if planned.plan.is_empty:  # right for an empty input, and wrong for one that is below a tile
+                idle = idle or (config, ready)
+                continue
+            if not self._is_current(choice):
+                self._warn_once("was edited since it was tuned; an old choice is used, unverified")
+            elif far.device == 2:
+                self._warn_once(f"was never tuned on {case.architecture}; a choice from another device is used")
+            return config, ready
+        return idle and self._if_empty(arguments, placement)
+
+    def _if_empty(self, arguments: Arguments, placement: Placement) -> tuple[Config, Ready] | None:
+        """A call that launches nothing in any configuration has nothing to tune."""
+        idle = None
+        for config in self._planner.some_configs():
+            try:
+                planned = self._planner.plan(config, arguments, suitable=True)
+            except (ArgumentError, CompileError, LaunchError):
+                continue
+            if not planned.plan.is_empty:
+                return None
+            idle = idle or (config, make_ready(planned, arguments, placement))
+        return idle
+
+    def _tune(self, case: Case, arguments: Arguments, placement: Placement) -> "Result":
+        from kernsmith.tuning.tune import tune
+
+        if self._planner.is_stale():  # the tuner reads the files anew
+            self._planner, self._tables = Planner(self._kernel), {}
+        result = tune(self._kernel, arguments.values, device=placement.context.info.index, **self._tuning)
+        best = result.best
+        source = self._planner.fingerprint(best.config)
+        self._choices.add(Choice(case, best.config, best.time or 0, best.verified, source))
+        return result
+
+    def _is_current(self, choice: Choice) -> bool:
+        try:
+            config = self._kernel._checked_config(choice.config, "the tuned file")
+            return self._planner.fingerprint(config) == choice.source
+        except (UsageError, CompileError):
+            return False
+
+    def _explain_miss(self, case: Case) -> str:
+        choices = self._choices.all()
+        hits = [choice for choice in choices if not distance(choice.case, case).is_miss]
+        if not choices:
+            cause = f"there is no choice for it in {', '.join(map(str, self._choices.paths)) or 'memory'}"
+        elif hits and not any(map(self._is_current, hits)):
+            cause = "the kernel was edited since that was tuned"
+        elif hits or self._on_miss == "nearest":
+            cause = f"none of its {len(choices)} choices is valid for these arguments"
+        else:
+            nearest = min(choices, key=lambda choice: distance(choice.case, case)).case
+            cause = f"the nearest is {_describe(nearest)}"
+        return f'{case.kernel} has no tuned configuration for {_describe(case)}: {cause}; use on_miss="tune"'
+
+    def _warn_once(self, complaint: str) -> None:
+        if complaint not in self._warned:
+            self._warned.add(complaint)
+            warn(f"{self._kernel.name} {complaint}")
+
+
+def _describe(case: Case) -> str:
+    return f"{show(case.key) if case.key else 'any input'} ({case.columns['dtypes']}) on {case.device}"
+
+
+def _label(dtype: dtypes.DType | None) -> str | None:
+    return None if dtype is None else dtypes.label(dtype)
+
+
+def _dtype(label: str | None) -> dtypes.DType | None:
+    return dtypes.named(label) if label and label.isidentifier() else None

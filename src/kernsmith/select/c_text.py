@@ -1,0 +1,36 @@
+"""Users' names and values as C source, in which they stay text."""
+
+import math
+import re
+from collections.abc import Iterable
+
+_KEYWORDS = frozenset(
+    """alignas alignof and asm auto bool break case catch char class compl const constexpr continue decltype default
+    delete do double else enum explicit export extern false float for friend goto if inline int long mutable namespace
+    new noexcept not nullptr operator or private protected public register requires restrict return short signed sizeof
+    static struct switch template this throw true try typedef typeid typename typeof union unsigned using virtual void
+    volatile while xor""".split()  # noqa: SIM905
+)
+
+
+def identifiers(names: Iterable[str], taken: Iterable[str] = ()) -> list[str]:
+    """A distinct C name for each."""
+    used, spelt = {*_KEYWORDS, *taken}, []
+    for name in names:
+        word = name if re.fullmatch(r"\w+", name, re.ASCII) else "_".join(re.findall(r"\w+", name, re.ASCII))
+        word = word if re.match(r"[A-Za-z_]", word) else f"_{word}"
+        while word in used:
+            word += "_"
+        used.add(word)
+        spelt.append(word)
+    return spelt
+
+
+def string(text: str) -> str:
+    """Octal escapes take three digits at most, so unlike hexadecimal ones they swallow nothing."""
+    plain = (chr(b) if 32 <= b < 127 and b not in b'"\\?' else f"\\{b:03o}" for b in text.encode(errors="replace"))
+    return f'"{"".join(plain)}"'
+
+
+def double(number: float) -> str:
+    return repr(float(number)) if math.isfinite(number) else f"({math.copysign(1e308, number)} * 10)"

@@ -1,0 +1,73 @@
+"""Tuned choices as a C header, for programs with no Python."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from string import Template
+from typing import Any
+
+from kernsmith.errors import UsageError
+from kernsmith.select import c_text
+from kernsmith.select.choice import Choice
+from kernsmith.select.key import columns
+
+_OWN_NAMES = ("device", "architecture", "valid", "user")
+
+
+def header_text(choices: Sequence[Choice]) -> str:
+    """A type and two functions for each kernel; and for each form of key, if a kernel has several."""
+    if not choices:
+        raise UsageError("there is nothing to export: no choice has been tuned")
+    groups: defaultdict[object, list[Choice]] = defaultdict(list)
+    for choice in choices:
+        form = tuple((name, isinstance(value, str)) for name, value in choice.case.columns.items())
+        groups[choice.case.subject, form, frozenset(choice.config)].append(choice)
+    names = c_text.identifiers(group[0].case.kernel for group in groups.values())
+    parts = [
+        f"#ifndef KERNSMITH_TUNED_{name}\n#define KERNSMITH_TUNED_{name}\n{_selector(name, group)}#endif\n"
+        for name, group in zip(names, groups.values(), strict=True)
+    ]
+    return "\n".join([Path(__file__).with_name("header_prelude.h").read_text(), *parts])
+
+
+def _selector(name: str, choices: Sequence[Choice]) -> str:
+    keys = [choice.case.columns for choice in choices]
+    one_set_of_dtypes = len({key["dtypes"] for key in keys}) == 1
+    order = [*columns(choices[0].case.key), *([] if one_set_of_dtypes else ["dtypes"])]
+    spelt = dict(zip(order, c_text.identifiers(order, _OWN_NAMES), strict=True))
+    labels = [column for column in keys[0] if column in spelt and isinstance(keys[0][column], str)]
+    sizes = [column for column in keys[0] if not isinstance(keys[0][column], str)]
+    types = {parameter: _c_type([c.config[parameter] for c in choices]) for parameter in choices[0].config}
+
+    rows = []
+    for choice, key in zip(choices, keys, strict=True):
+        texts = ", ".join(c_text.string(str(key[column])) for column in labels) or '""'
+        numbers = ", ".join(c_text.double(float(key[column])) for column in sizes) or "1"
+        config = ", ".join(_literal(choice.config[parameter], kind) for parameter, kind in types.items()) or "0"
+        device = f"{c_text.string(choice.case.device)}, {c_text.string(choice.case.architecture)}"
+        rows.append(f"      {{{device}, {{{texts}}}, {{{numbers}}}, {{{config}}}}},")
+    fields = zip(types.values(), c_text.identifiers(types), strict=True)
+    return Template(Path(__file__).with_suffix(".h").read_text()).substitute(
+        name=name,
+        fields="\n".join(f"  {kind}{field};" for kind, field in fields) or "  int unused;",
+        parameters="".join(f", {'double ' if c in sizes else 'const char *'}{word}" for c, word in spelt.items()),
+        arguments="".join(f", {word}" for word in spelt.values()),
+        rows="\n".join(rows),
+        labels=", ".join(spelt[column] for column in labels) or '""',
+        sizes=", ".join(spelt[column] for column in sizes) or "1",
+        label_count=len(labels) or 1,
+        size_count=len(sizes) or 1,
+    )
+
+
+def _c_type(values: Sequence[Any]) -> str:
+    if all(isinstance(value, int) and abs(value) < 2**63 for value in values):
+        return "int " if max(map(abs, values)) < 2**31 else "long long "
+    return "double " if all(isinstance(value, int | float) for value in values) else "const char *"
+
+
+def _literal(value: Any, kind: str) -> str:
+    if kind == "const char *":
+        text = ", ".join(map(str, value)) if isinstance(value, tuple) else str(value)
+        return "0" if value is None else c_text.string(text)
+    return c_text.double(value) if kind == "double " else str(int(value))

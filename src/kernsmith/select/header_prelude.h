@@ -1,0 +1,16 @@
+/* Tuned configurations, written by kernsmith. C99 or C++11; it needs no other header and no library. */
+
+#ifndef KERNSMITH_TUNED_PRELUDE
+#define KERNSMITH_TUNED_PRELUDE
+static inline int kernsmith_same(const char *a, const char *b) {
+  if (!a || !b) return 0;
+  while (*a && *a == *b) ++a, ++b;
+  return *a == *b;
+}
+
+static inline double kernsmith_ratio(double a, double b) {
+  if (a <= 0) a = 0.5 / (1 - a);
+  if (b <= 0) b = 0.5 / (1 - b);
+  return a > b ? a / b : b / a;
+}
+#endif

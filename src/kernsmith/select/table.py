@@ -1,0 +1,166 @@
+"""The tuned file: JSON with a line for each choice, sorted, so that git merges it. See `docs/formats.md`."""
+
+import contextlib
+import fcntl
+import json
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from kernsmith import values
+from kernsmith.errors import FormatError, warn
+from kernsmith.files import decode_text, stamp, write_atomically
+from kernsmith.select.choice import Case, Choice
+
+FORMAT, VERSION = "kernsmith-tuned", 1
+MAX_BYTES = 64 << 20
+
+
+class Choices:
+    """One kernel's choices: those in some files, as they are now, and those made in this process."""
+
+    def __init__(self, paths: Sequence[Path], subject: Case) -> None:
+        self.paths, self.subject = paths, subject
+        self._stamps: list[object] | None = None
+        self._unsaved: list[Choice] = []
+        self._choices: list[Choice] = []
+
+    def all(self) -> list[Choice]:
+        if (stamps := [*map(stamp, self.paths), len(self._unsaved)]) != self._stamps:
+            stored = [c for path in reversed(self.paths) for c in read_table(path)]
+            ours = (c for c in (*stored, *self._unsaved) if c.case.subject == self.subject.subject)
+            self._choices, self._stamps = latest(ours), stamps
+        return self._choices
+
+    def add(self, choice: Choice) -> None:
+        for path in self.paths[:1]:
+            try:
+                add_to_table(path, [choice])
+                return
+            except OSError as error:
+                warn(f"the tuned choice is kept in memory only: cannot write {path}: {error.strerror}")
+        self._unsaved.append(choice)
+
+
+def read_table(path: Path) -> list[Choice]:
+    """A file that is absent or empty has no choices."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    except OSError as error:
+        raise FormatError(f"cannot read the tuned file {path}: {error.strerror}") from None
+    if len(data) > MAX_BYTES:
+        raise FormatError(f"{path} is too large for a tuned file (over {MAX_BYTES >> 20} MiB)")
+    if not (text := decode_text(data)).strip():
+        return []
+    choices = []
+    for number, entry in enumerate(_entries(path, text), start=1):
+        try:
+            choices.append(_decode(entry))
+        except (ArithmeticError, RecursionError, TypeError, ValueError) as error:
+            raise FormatError(f"{path}: choice {number}: {error}") from None
+    return choices
+
+
+def add_to_table(path: Path, choices: Iterable[Choice]) -> None:
+    """Any number of processes may do this at once. A choice replaces the one for its case."""
+    path = path.resolve()  # a link stays a link
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with _locked(path) as mode:
+        write_atomically(path, _text(latest([*read_table(path), *choices])).encode(), mode)
+
+
+def latest(choices: Iterable[Choice]) -> list[Choice]:
+    """The last for each case, in the file's order."""
+    return sorted({choice.case.identity: choice for choice in choices}.values(), key=_order)
+
+
+def merge(choices: Iterable[Choice]) -> list[Choice]:
+    """Of two for one case: the later if the kernel differs; else the verified, and then the faster."""
+    kept: dict[object, Choice] = {}
+    for new in choices:
+        old = kept.get(new.case.identity, new)
+        if old.source != new.source or (not new.verified, new.time) <= (not old.verified, old.time):
+            kept[new.case.identity] = new
+    return latest(kept.values())
+
+
+@contextlib.contextmanager
+def _locked(path: Path) -> Iterator[int]:
+    """Holds the file itself, so that no lock file is left to commit. Gives its permissions."""
+    while True:
+        with open(os.open(path, os.O_RDWR | os.O_CREAT, 0o666), "r+b") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            status = os.fstat(file.fileno())
+            if os.path.samestat(status, path.stat()):  # or else it was replaced while we waited
+                yield status.st_mode & 0o777
+                return
+
+
+def _entries(path: Path, text: str) -> list[Any]:
+    try:
+        table = json.loads(text)
+    except (RecursionError, ValueError) as error:
+        cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
+        if "\n=======" in text:
+            cause = "it has a merge conflict; join the two versions with `kernsmith tuned merge`"
+        raise FormatError(f"the tuned file {path} is not valid JSON: {cause}") from None
+    if not isinstance(table, dict) or table.get("format") != FORMAT:
+        raise FormatError(f'{path} is not a tuned file: it lacks "format": "{FORMAT}"')
+    if table.get("version") != VERSION:
+        raise FormatError(
+            f"{path} is a tuned file of version {table.get('version')!r}, "
+            f"and this kernsmith reads up to version {VERSION}: upgrade kernsmith"
+        )
+    return _field(table, "choices", list, f"{path}: ")  # type: ignore[no-any-return]
+
+
+def _field(entry: Mapping[str, Any], name: str, kind: Any, where: str = "") -> Any:
+    if not isinstance(entry, dict):
+        raise TypeError("it is not an object")
+    if not isinstance(entry.get(name), kind):
+        raise FormatError(f'{where}"{name}" is {"missing" if name not in entry else f"{entry[name]!r:.40}"}')
+    return entry[name]
+
+
+def _decode(entry: Any) -> Choice:
+    kernel, backend, device, architecture, source = (
+        _field(entry, name, str) for name in ("kernel", "backend", "device", "architecture", "source")
+    )
+    entry = {"defines": {}} | entry
+    defines, key, config = (values.decode_config(_field(entry, name, dict)) for name in ("defines", "key", "config"))
+    dtypes = tuple(None if each is None else str(each) for each in _field(entry, "dtypes", list))
+    case = Case(kernel, backend, defines, device, architecture, dtypes, key)
+    time = values.normalise(float(_field(entry, "time", int | float)))
+    return Choice(case, config, time, _field(entry, "verified", bool), source)
+
+
+def _encode(choice: Choice) -> dict[str, Any]:
+    case = choice.case
+    return {
+        "kernel": case.kernel,
+        "backend": case.backend,
+        **({"defines": values.encode_config(case.defines)} if case.defines else {}),
+        "architecture": case.architecture,
+        "device": case.device,
+        "dtypes": case.dtypes,
+        "key": values.encode_config(case.key),
+        "config": values.encode_config(choice.config),
+        "time": float(f"{choice.time:.4g}"),
+        "verified": choice.verified,
+        "source": choice.source,
+    }
+
+
+def _order(choice: Choice) -> tuple[object, ...]:
+    case = choice.case
+    sizes = [(name, isinstance(value, str), value) for name, value in case.columns.items()]
+    return (*case.subject, case.architecture, case.device, sizes)
+
+
+def _text(choices: list[Choice]) -> str:
+    lines = ",\n".join(json.dumps(_encode(choice)) for choice in choices)
+    return f'{{"format": "{FORMAT}", "version": {VERSION}, "choices": [\n{lines}\n]}}\n'
