@@ -2,9 +2,10 @@
 
 import json
 import os
+import statistics
 import subprocess
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 
@@ -28,3 +29,18 @@ def run(main: Callable[[], None], functions: Mapping[str, Any]) -> None:
 def report(what: str, figure: str, target: str = "", met: bool = True) -> None:
     verdict = f"  [target {target}: {'met' if met else 'MISSED'}]" if target else ""
     print(f"{what:<66} {figure}{verdict}", flush=True)
+
+
+def race(contenders: Mapping[str, Callable[[], float]], rounds: int = 7) -> dict[str, list[float]]:
+    """Each contender's seconds in every round. A round goes there and back, so that drift favours nobody."""
+    times: dict[str, list[float]] = {name: [] for name in contenders}
+    for _ in range(rounds):
+        there = {name: measure() for name, measure in contenders.items()}
+        for name, measure in reversed(list(contenders.items())):
+            times[name].append((there[name] + measure()) / 2)
+    return times
+
+
+def ratio(ours: Sequence[float], theirs: Sequence[float]) -> float:
+    """The median of the rounds' ratios."""
+    return statistics.median(a / b for a, b in zip(ours, theirs, strict=True))

@@ -107,9 +107,9 @@ def main() -> None:
         report("kernsmith, binaries cached", f"{cached['seconds']:.2f} s, {rate:.1f} a second", "25", rate >= 25)
         if not options.no_peer:
             peer = in_fresh_process(kernel_tuner_run, count, **settings)
-            ratio = peer["seconds"] / cold["seconds"]
+            pace = peer["seconds"] / cold["seconds"]
             report("Kernel Tuner, cold", f"{peer['seconds']:.2f} s")
-            report("kernsmith's pace over Kernel Tuner's", f"{ratio:.1f}×", "10×", ratio >= 10)
+            report("kernsmith's pace over Kernel Tuner's", f"{pace:.1f}×", "10×", pace >= 10)
             report("best time: kernsmith, Kernel Tuner", f"{cold['best'] * 1e6:.1f}, {peer['best'] * 1e6:.1f} µs")
 
 

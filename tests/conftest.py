@@ -3,6 +3,10 @@ import os
 import pytest
 from hypothesis import settings
 
+from kernsmith.backends.cuda.compiler import NvrtcCompiler
+from kernsmith.backends.host.compiler import HostCompiler
+from kernsmith.backends.opencl.compiler import OpenCLCompiler
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -37,6 +41,19 @@ def cache_dir(tmp_path, monkeypatch):
     return tmp_path / "cache"
 
 
+@pytest.fixture
+def compiles(cache_dir, monkeypatch):
+    """An empty cache, and a list of the units that this process compiles."""
+    units = []
+
+    def counting(compile_unit):
+        return lambda self, unit, target: units.append(unit) or compile_unit(self, unit, target)
+
+    for compiler in (HostCompiler, OpenCLCompiler, NvrtcCompiler):
+        monkeypatch.setattr(compiler, "compile", counting(compiler.compile))
+    return units
+
+
 @pytest.fixture(params=["c", "c++", "opencl", CUDA])
 def backend(request):
     return request.param
@@ -56,6 +73,4 @@ def torch():
 @pytest.fixture
 def nvrtc():
     pytest.importorskip("cuda.bindings.nvrtc")
-    from kernsmith.backends import get_backend
-
-    return get_backend("cuda").compiler()
+    return NvrtcCompiler()

@@ -48,6 +48,19 @@ def tune(kernel, args=None, **options):
     return ks.tune(kernel, args, **{"quiet": True, "jobs": 2} | options)
 
 
+def launched(launcher, n=N):
+    """What an axpy-like launcher makes of y = 0, x = 1 and a = 2, which must be one number throughout."""
+    y = np.zeros(n, np.float32)
+    launcher(y, np.ones(n, np.float32), 2.0, n)
+    (value,) = set(y.tolist())
+    return value
+
+
+def kernsmith(*arguments, **options):
+    command = [sys.executable, "-m", "kernsmith", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, check=False, **options)
+
+
 def by(name, result):
     return {trial.config[name]: trial for trial in result.trials}
 

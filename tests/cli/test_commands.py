@@ -4,11 +4,7 @@ import subprocess
 import sys
 
 import pytest
-
-
-def kernsmith(*arguments, **options):
-    command = [sys.executable, "-m", "kernsmith", *arguments]
-    return subprocess.run(command, capture_output=True, text=True, check=False, **options)
+from kit import kernsmith
 
 
 def test_devices_lists_every_backend_and_says_what_one_lacks():

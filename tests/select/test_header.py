@@ -1,0 +1,78 @@
+"""The exported header, compiled and run."""
+
+import json
+import subprocess
+from dataclasses import replace
+from pathlib import Path
+
+import kit
+import numpy as np
+import pytest
+
+import kernsmith as ks
+from kernsmith.select.choice import Case, Choice, distance
+from kernsmith.select.table import add_to_table, read_table
+
+COMPILERS = [("cc", "-std=c99", "-xc"), ("c++", "-std=c++11", "-xc++")]
+
+
+def run(directory, compiler, body, before=""):
+    (directory / "main").write_text(
+        f'#include "t.h"\n#include "t.h"\n#include <stdio.h>\n{before}\nint main(void) {{ {body} return 0; }}\n'
+    )
+    subprocess.run([*compiler, "-Wall", "-Wextra", "-pedantic", "-Werror", "main"], cwd=directory, check=True)
+    return subprocess.run(["./a.out"], cwd=directory, capture_output=True, text=True, check=True).stdout
+
+
+def export(directory, choices):
+    add_to_table(directory / "t.json", choices)
+    done = kit.kernsmith("tuned", "export", directory / "t.json", "-o", directory / "t.h")
+    assert done.returncode == 0, done.stderr
+    return read_table(directory / "t.json")
+
+
+@pytest.mark.parametrize("compiler", COMPILERS)
+def test_it_chooses_as_python_does(compiler, tmp_path):
+    rng = np.random.default_rng(0)
+
+    def case(devices):
+        device, architecture = devices[rng.integers(len(devices))]
+        m, n, k = (int(size) for size in rng.choice([0, 1, 8, 100, 4096, 10**6], 3))
+        key = {"x": (m, n), "mode": str(rng.choice(["fast", "exact"])), "k": k}
+        return Case("ns::gemm<4>", "cuda", {}, device, architecture, (str(rng.choice(["float32", "float16"])),), key)
+
+    known = [("H100", "sm_90"), ("H200", "sm_90"), ("A100", "sm_80")]
+    choices = export(tmp_path, [Choice(case(known), {"ID": index}, 1.0, True, "") for index in range(60)])
+    asked = [
+        *(choice.case for choice in choices),
+        *(case([*known, ("GH200", "sm_90"), ("T4", "")]) for _ in range(200)),
+    ]
+    calls = [
+        json.dumps([c.device, c.architecture, *c.key["x"], c.key["mode"], c.key["k"], *c.dtypes])[1:-1] for c in asked
+    ]
+    output = run(tmp_path, compiler, "".join(f'printf("%d ", ns_gemm_4_select({call})->ID);\n' for call in calls))
+    assert output.split() == [str(min(choices, key=lambda c: distance(c.case, each)).config["ID"]) for each in asked]
+
+
+@pytest.mark.parametrize("compiler", COMPILERS)
+def test_any_name_and_value_stays_data(compiler, tmp_path):
+    text = 'a"b\\ */ ??/ é\n$x'
+    config = {"int": 2**40, "SCALE": 0.5, "TEXT": text, "TILE": (2, 4), "NONE": None}
+    case = Case("k", "c", {}, text, "x", (), {"device": 1, "n + 1": 2})
+    bare = Choice(replace(case, kernel="bare", key={}), {}, 1.0, True, "")
+    export(tmp_path, [Choice(case, config, 1.0, True, ""), bare])
+    body = """const k_config *c = k_select(0, 0, 1, 2);
+      printf("%lld %g %s|%s|%d%d", c->int_, c->SCALE, c->TEXT, c->TILE, !c->NONE, !bare_select(0, 0));"""
+    assert run(tmp_path, compiler, body) == f"{2**40} 0.5 {text}|2, 4|10"
+
+
+def test_an_autotuned_kernel_exports_its_choices_and_the_program_can_veto_them(tmp_path):
+    sample = Path(__file__).parents[1] / "fixtures" / "tuned-v1.json"
+    ks.autotuned(kit.kernel("c"), "n", sample).export_header(tmp_path / "t.h")
+    below = "static int below(const axpy_config *c, void *limit) { return c->P < *(int *)limit; }"
+    body = """int three = 3, one = 1;
+      printf("%d %d %d", axpy_select(0, 0, 900)->P, axpy_select_if(0, 0, 900, below, &three)->P,
+             !axpy_select_if(0, 0, 900, below, &one));"""
+    assert run(tmp_path, COMPILERS[0], body, below) == "3 1 1"
+    with pytest.raises(ks.UsageError, match="nothing to export"):
+        ks.autotuned(kit.kernel("c")).export_header(tmp_path / "t.h")
