@@ -1,6 +1,7 @@
 """`Kernel`: a source, its open choices and how to launch it."""
 
 import copy
+import marshal
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -10,6 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from kernsmith.backends import get_backend
+from kernsmith.dtypes import as_dtype
 from kernsmith.errors import UsageError
 from kernsmith.kernel.arrays import to_numpy
 from kernsmith.kernel.geometry import Extent, Formula, Shape
@@ -25,7 +27,7 @@ from kernsmith.values import Config, identity, show
 Source: TypeAlias = str | os.PathLike[str] | Callable[[Mapping[str, Any]], str | os.PathLike[str]]
 
 _NAME = re.compile(r"(::)?\w+(::\w+)*\s*(<.*>)?")
-_PLAIN_VALUES = (int, str, type, np.dtype, type(None))  # equal values of one type are spelt alike
+_PLAIN_VALUES = (bool, int, float, str, tuple, type(None))
 
 
 class Kernel:
@@ -100,11 +102,15 @@ class Kernel:
         """
         given = more if config is None else {**config, **more}
         try:
-            launcher = self._launchers[(*given, *given.values(), *map(type, given.values()))]
-        except (KeyError, TypeError):
-            return self._new_launcher(given)
-        planner = launcher._planner
-        return self._new_launcher(given) if planner.stamps and planner.is_stale() else launcher
+            key: object = marshal.dumps(given, 2)  # the quickest key that tells 1 from 1.0
+        except ValueError:
+            key = repr(given)
+        launcher = self._launchers.get(key)
+        if launcher is None or (launcher._planner.stamps and launcher._planner.is_stale()):
+            launcher = self._new_launcher(given)
+            if all(type(value) in _PLAIN_VALUES or as_dtype(value) is not None for value in given.values()):
+                self._launchers[key] = launcher
+        return launcher
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_launchers": {}}
@@ -123,12 +129,10 @@ class Kernel:
 
     def _new_launcher(self, given: Mapping[str, Any]) -> Launcher:
         config = self._checked_config(given, f"{self.name}.using")
-        key = str([(name, identity(value)) for name, value in config.items()])
+        key = tuple((name, identity(value)) for name, value in config.items())
         launcher = self._launchers.get(key)
         if launcher is None or launcher._planner.is_stale():
             launcher = self._launchers[key] = Launcher(Planner(self), config)
-        if all(isinstance(value, _PLAIN_VALUES) for value in given.values()):
-            self._launchers[(*given, *given.values(), *map(type, given.values()))] = launcher
         return launcher
 
     def _over(self, space: Space) -> "Kernel":

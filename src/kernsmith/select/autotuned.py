@@ -92,7 +92,7 @@ class Autotuned(Dispatcher):
         """Tune for these arguments now, whatever is known, and keep the winner."""
         arguments, placement = self._placed(args)
         with self._lock:
-            self._tables = {}
+            self._forget()
             return self._tune(self._case(arguments, placement)[0], arguments, placement)
 
     def precompile(self, arch: str | Iterable[str] | None = None) -> int:
@@ -188,7 +188,8 @@ class Autotuned(Dispatcher):
         from kernsmith.tuning.tune import tune
 
         if self._planner.is_stale():  # the tuner reads the files anew
-            self._planner, self._tables = Planner(self._kernel), {}
+            self._planner = Planner(self._kernel)
+            self._forget()
         result = tune(self._kernel, arguments.values, device=placement.context.info.index, **self._tuning)
         best = result.best
         source = self._planner.fingerprint(best.config)

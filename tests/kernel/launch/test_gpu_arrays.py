@@ -37,6 +37,23 @@ def test_every_kind_of_array_is_used_in_place(torch, cupy):
     assert kit.tune(kit.kernel("cuda"), [Interface(y), Exchanged(x), 2.0, 1000], expect={"y": 42}).verified
 
 
+def test_a_tensor_that_differs_from_the_last_is_looked_at_again(torch):
+    launcher, (y, x) = (
+        kit.kernel("cuda", parameters=kit.AXPY.replace("*y", "*__restrict__ y")).using(),
+        torch.ones(2, 8).cuda(),
+    )
+    launcher(y, x, 1.0, 8)
+    for other, complaint in [(x.int(), "int32"), (x[:1].expand(8), "strided"), (y, "alias"), (x.to("meta"), "meta")]:
+        with pytest.raises(ks.ArgumentError, match=complaint):
+            launcher(y, other, 1.0, 8)
+    launcher(y, x.cpu(), 1.0, 8)
+    assert set(y.tolist()) == {3}
+    by_shape = kit.kernel("cuda", "y[i] = blockDim.x;", block="shape(x)[0]", grid="8 // shape(x)[0]").using()
+    for rows in (2, 4):
+        by_shape(y, x.view(rows, -1), 1.0, 8)
+        assert set(y.tolist()) == {rows}
+
+
 def test_bfloat16_goes_through_dlpack_and_as_a_scalar(torch):
     kernel = kit.kernel("cuda", "y[i] = a;", "T *y, T a, int n", "template <typename T>\n")
     y = torch.zeros(8, dtype=torch.bfloat16, device="cuda")

@@ -1,45 +1,52 @@
 """The callable that users hold: it remembers what to do for each form of arguments."""
 
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any, TypeAlias
+import contextlib
+from collections.abc import Callable
+from typing import Any
 
-from kernsmith.backends.contract import Start
 from kernsmith.kernel.arguments import Arguments
 from kernsmith.kernel.launch.placement import Placement, place
-from kernsmith.kernel.launch.probes import Probe, make_probe
+from kernsmith.kernel.launch.probes import Table
 from kernsmith.kernel.launch.ready import MISFITS, Ready, make_ready
 from kernsmith.kernel.planner import Planner
 from kernsmith.values import Config, show
 
 _MAX_FORMS = 4096
 
-_Known: TypeAlias = dict[Hashable, tuple[Start, Callable[[Sequence[Any]], Any], Callable[[Any], Any]]]
-
 
 class Dispatcher:
     def __init__(self, planner: Planner, device: int | str | None = None) -> None:
         self._planner, self._device = planner, device
-        self._tables: dict[tuple[type, ...], tuple[Probe, _Known, frozenset[int]]] = {}  # by the arguments' types
+        self._forget()
 
     def __call__(self, *args: Any, stream: Any = None, device: int | str | None = None) -> None:
         """Launch on `stream`, by default the caller's current one. `device` is for host arrays."""
         try:
-            probe, known, _ = self._tables[tuple(map(type, args))]
-            form, words = probe(args, device)
-            start, current_stream, given_stream = known[form]
-        except Exception:  # a new form, or an argument so wrong that planning will name it
+            found = self._probe(args, device)
+        except Exception:  # other types than last time, a new form, or a mistake that planning will name
+            found = None
+        (start, current_stream, given_stream), words = found or self._find(args, stream, device)
+        try:
+            return start(current_stream(words) if stream is None else given_stream(stream), words)
+        except MISFITS:
             pass
-        else:
-            try:
-                return start(current_stream(words) if stream is None else given_stream(stream), words)
-            except MISFITS:
-                pass
-        return self._first_call(args, stream, device)
+        (start, current_stream, given_stream), words = self._learn(args, stream, device)
+        return start(current_stream(words) if stream is None else given_stream(stream), words)
 
     def _prepare(self, arguments: Arguments, placement: Placement, stream: Any) -> Ready:
         raise NotImplementedError
 
-    def _first_call(self, args: tuple[Any, ...], stream: Any, device: int | str | None) -> None:
+    def _forget(self) -> None:
+        self._tables: dict[tuple[type, ...], Table] = {}  # by the arguments' types
+        self._probe: Callable[[tuple[Any, ...], object], Any] = lambda args, device: None
+
+    def _find(self, args: tuple[Any, ...], stream: Any, device: int | str | None) -> Any:
+        with contextlib.suppress(Exception):
+            self._probe = probe = self._tables[tuple(map(type, args))].probe
+            return probe(args, device)
+        return self._learn(args, stream, device)
+
+    def _learn(self, args: tuple[Any, ...], stream: Any, device: int | str | None) -> Any:
         kernel = self._planner.kernel
         arguments = Arguments(kernel.name, args)
         placement = place(kernel.backend, arguments, self._device if device is None else device)
@@ -48,13 +55,14 @@ class Dispatcher:
 
         kinds = tuple(map(type, args))
         table = self._tables.get(kinds)
-        if table is None or not ready.watched <= table[2] or len(table[1]) >= _MAX_FORMS:
-            watched = ready.watched | (table[2] if table else frozenset())
-            table = self._tables[kinds] = (make_probe(kinds, frozenset(arguments.views), watched), {}, watched)
-        form, words = table[0](args, device)
+        if table is None or not ready.watched <= table.watched or len(table.known) >= _MAX_FORMS:
+            watched = ready.watched | (table.watched if table else frozenset())
+            table = self._tables[kinds] = Table(kinds, arguments.views, watched)
+        form, words = table.split(args, device)
+        entry = (ready.start, placement.current_stream, placement.given_stream)
         if placement.follows_form and ready.follows_form:
-            table[1][form] = (ready.start, placement.current_stream, placement.given_stream)
-        ready.start(stream, words)
+            table.known[form], self._probe = entry, table.probe
+        return entry, words
 
 
 class Launcher(Dispatcher):

@@ -1,25 +1,24 @@
 """Splits a call's arguments into their form, which decides the plan, and their words, which do not.
 
-For `(y, x, 2.0, n)` on PyTorch tensors, where the grid reads `n`, the probe is:
+For `(y, x, 2.0, n)` on CUDA tensors, where the grid reads `n`, the probe is:
 
-    a0, a1, a2, a3, = args
-    return (device, a0.dtype, a0.shape, ..., a1.dtype, ..., a3), (a0.data_ptr(), a1.data_ptr(), a2, a3)
+    def probe(args, device):
+        [a0, a1, a2, a3] = args
+        if type(a0) is k0 and type(a1) is k1 and type(a2) is k2 and type(a3) is k3:
+            return known[device, a0.dtype, ..., a1.dtype, ..., a3], (a0.data_ptr(), a1.data_ptr(), a2, a3)
 
 It is generated, from the templates here and nothing else, since a loop over the arguments would take
 as long again as the driver does to launch.
 """
 
-import functools
 import pickle
-from collections.abc import Callable, Hashable
-from typing import Any, TypeAlias
+from collections.abc import Callable, Collection, Hashable
+from typing import Any
 
 import numpy as np
 
 from kernsmith.kernel.arguments import LocalMemory
 from kernsmith.kernel.arrays import library_of, view_of
-
-Probe: TypeAlias = Callable[[tuple[Any, ...], object], tuple[Hashable, tuple[Any, ...]]]
 
 #: The libraries whose arrays' words are addresses. Any other array is its own word.
 _ARRAYS = {
@@ -27,6 +26,8 @@ _ARRAYS = {
     "torch": ("{0}.dtype, {0}.shape, {0}.stride(), {0}.device, {0}.is_conj()", "{0}.data_ptr()"),
     "cupy": ("{0}.dtype, {0}.shape, {0}.strides, {0}.data.device_id", "{0}.data.ptr"),
 }
+#: Half the cost, and enough for a tensor that nothing watches.
+_PLAIN_TENSOR = "{0}.dtype, {0}.get_device(), {0}.is_contiguous(), {0}.nbytes"
 
 
 def gives_address(kind: type) -> bool:
@@ -38,23 +39,40 @@ def is_number(kind: type) -> bool:
     return issubclass(kind, int | float | np.integer | np.float32)
 
 
-@functools.cache
-def make_probe(kinds: tuple[type, ...], arrays: frozenset[int], watched: frozenset[int]) -> Probe:
-    """`arrays` and `watched` are positions; the latter of scalars whose values are part of the form."""
-    names, form, words = [f"a{position}" for position in range(len(kinds))], ["device"], []
-    for position, (name, kind) in enumerate(zip(names, kinds, strict=True)):
-        if position in arrays:
-            described, word = _ARRAYS.get(library_of(kind), ("describe({0})", "{0}"))
-        else:
-            described = "{0}" if issubclass(kind, int | np.integer | LocalMemory | None) else "exactly({0})"
-            described, word = described if position in watched else "", "{0}" if is_number(kind) else "0"
-        form += [described.format(name)] if described else []
-        words.append(word.format(name))
-    source = f"def probe(args, device):\n [{', '.join(names)}] = args\n return {_tuple(form)}, {_tuple(words)}"
-    scope: dict[str, Any] = {"describe": _describe, "exactly": _exactly}
-    exec(source, scope)
-    probe: Probe = scope["probe"]
-    return probe
+class Table:
+    """What is known for arguments of some types, by their form.
+
+    `arrays` and `watched` are positions. A watched scalar's value is part of the form, and a watched array's shape.
+    """
+
+    def __init__(self, kinds: tuple[type, ...], arrays: Collection[int], watched: frozenset[int]) -> None:
+        self.watched = watched
+        self.known: dict[Hashable, Any] = {}
+        names, form, words = [f"a{position}" for position in range(len(kinds))], ["device"], []
+        for position, (name, kind) in enumerate(zip(names, kinds, strict=True)):
+            described, word = (_array if position in arrays else _scalar)(kind, position in watched)
+            form += [described.format(name)] if described else []
+            words.append(word.format(name))
+        guard = " and ".join(f"type(a{position}) is k{position}" for position in range(len(kinds))) or "True"
+        head = f"(args, device):\n [{', '.join(names)}] = args\n if {guard}: return"
+        scope: dict[str, Any] = {f"k{position}": kind for position, kind in enumerate(kinds)}
+        scope |= {"describe": _describe, "exactly": _exactly, "known": self.known}
+        exec(f"def probe{head} known[{_tuple(form)}], {_tuple(words)}", scope)
+        exec(f"def split{head} {_tuple(form)}, {_tuple(words)}", scope)
+        #: What is known for the form, and the words. It raises, or gives None, for any other call.
+        self.probe: Callable[[tuple[Any, ...], object], Any] = scope["probe"]
+        #: The form, and the words.
+        self.split: Callable[[tuple[Any, ...], object], tuple[Hashable, tuple[Any, ...]]] = scope["split"]
+
+
+def _array(kind: type, watched: bool) -> tuple[str, str]:
+    described, word = _ARRAYS.get(library_of(kind), ("describe({0})", "{0}"))
+    return _PLAIN_TENSOR if library_of(kind) == "torch" and not watched else described, word
+
+
+def _scalar(kind: type, watched: bool) -> tuple[str, str]:
+    described = "{0}" if issubclass(kind, int | np.integer | LocalMemory | None) else "exactly({0})"
+    return described if watched else "", "{0}" if is_number(kind) else "0"
 
 
 def _tuple(items: list[str]) -> str:

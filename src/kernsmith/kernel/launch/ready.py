@@ -29,7 +29,7 @@ MISFITS = (struct.error, OverflowError, Aliased)
 @dataclass(frozen=True)
 class Ready:
     start: Start
-    #: The positions of the scalars whose values the plan depends on.
+    #: The positions of the arguments that must be looked at closely: see `probes.Table`.
     watched: frozenset[int]
     #: False if it holds for this call alone, as when a scalar was read out of an array.
     follows_form: bool
@@ -60,8 +60,8 @@ def make_ready(planned: Planned, arguments: Arguments, placement: Placement) -> 
         apart = planned.apart
         start = staging.borrowing(start, borrowed, lambda now: _require_apart(now, apart))
 
-    scalars = (position for position in range(len(codes)) if position not in views)
-    watched = frozenset(p for p in scalars if not codes[p] or planned.names[p] in planned.reads)
+    special = {p for p, view in views.items() if view.gpu is None or view.spec.size == 1 or view.spec.dtype.kind == "c"}
+    watched = frozenset(p for p, name in enumerate(planned.names) if name in planned.reads or not codes[p]) | special
     values = (op for launch in plan.launches for op in launch.operands if isinstance(op, Value))
     return Ready(start, watched, follows_form=not any(value.argument in views for value in values))
 
