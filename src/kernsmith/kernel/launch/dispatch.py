@@ -27,11 +27,12 @@ class Dispatcher:
             found = None
         (start, current_stream, given_stream), words = found or self._find(args, stream, device)
         try:
-            return start(current_stream(words) if stream is None else given_stream(stream), words)
+            start(current_stream(words) if stream is None else given_stream(stream), words)
+            return
         except MISFITS:
             pass
         (start, current_stream, given_stream), words = self._learn(args, stream, device)
-        return start(current_stream(words) if stream is None else given_stream(stream), words)
+        start(current_stream(words) if stream is None else given_stream(stream), words)
 
     def _prepare(self, arguments: Arguments, placement: Placement, stream: Any) -> Ready:
         raise NotImplementedError
