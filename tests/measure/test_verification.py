@@ -74,9 +74,10 @@ def in_place(y, x, a, n):
         lambda right: {"expect": in_place},
         lambda right: {"expect": ks.Baseline(P=2)},
         lambda right: {"check": lambda outputs: np.allclose(outputs["y"], right, atol=1e-5)},
+        lambda right: {"check": lambda outputs: np.isclose(outputs["y"], right, atol=1e-5)},
         lambda right: {"check": lambda outputs: np.testing.assert_allclose(outputs["y"], right, atol=1e-5)},
     ],
-    ids=["array", "list", "reference", "in-place reference", "baseline", "check", "assertion"],
+    ids=["array", "list", "reference", "in-place reference", "baseline", "check", "bools", "assertion"],
 )
 def test_every_kind_of_check(how):
     args, expect = kit.axpy_data()
@@ -134,6 +135,9 @@ def test_an_outlier_does_not_hide_errors_elsewhere():
         ({"expect": ks.Baseline(Q=1)}, "no parameter Q"),
         ({"rtol": -1}, "rtol must be a number"),
         ({"check": lambda outputs: outputs["why"]}, "no output why"),
+        ({"check": lambda outputs: np.abs(outputs["y"]).max()}, r"\(float32\), which is no verdict"),
+        ({"check": lambda outputs: "mismatch"}, "no verdict"),
+        ({"check": lambda outputs: (y > 0 for y in outputs["y"])}, "no verdict"),
     ],
 )
 def test_a_check_that_makes_no_sense_is_refused(options, message):

@@ -1,5 +1,6 @@
 """What the outputs should be: the caller's side of verification."""
 
+import contextlib
 import math
 import numbers
 import os
@@ -12,7 +13,7 @@ from kernsmith import comparison, dtypes
 from kernsmith.comparison import Tolerance
 from kernsmith.digest import digest, digest_bytes
 from kernsmith.dtypes import Array
-from kernsmith.errors import UsageError, hint, warn
+from kernsmith.errors import UsageError, hint, shorten, warn
 from kernsmith.kernel.arrays import duplicate, to_numpy
 from kernsmith.measure.arena import Arena, Section, Slot
 from kernsmith.measure.tolerances import tolerance_for
@@ -69,7 +70,7 @@ class Expectation:
             raise
         except Exception as error:
             return f"the check raised {type(error).__name__}: {str(error).strip()}"
-        return None if verdict is None or to_numpy(verdict).all() else "the check returned false"
+        return None if verdict is None or _holds(verdict) else "the check returned false"
 
     def key(self) -> str:
         """Names the check: a verdict holds only under the same key. No two runs share one for a function."""
@@ -132,6 +133,17 @@ class Expectation:
 class _Outputs(dict[str, Array]):
     def __missing__(self, name: str) -> Array:
         raise UsageError(f"check: no output {name}{hint(name, self)}")
+
+
+def _holds(verdict: Any) -> bool:
+    """Truthiness will not do: an error's size, or a complaint in words, is true where the outputs are wrong."""
+    with contextlib.suppress(TypeError, ValueError):
+        if (flags := to_numpy(verdict)).dtype == np.bool_:
+            return bool(flags.all())
+    raise UsageError(
+        f"check returned {shorten(repr(verdict), 60)} ({type(verdict).__name__}), which is no verdict: "
+        "return a bool or an array of them, as in error < 1e-5, or assert and return None"
+    )
 
 
 def _fill(staged: Array, value: Array, slot: Slot) -> None:
