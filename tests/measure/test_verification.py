@@ -143,3 +143,17 @@ def test_an_outlier_does_not_hide_errors_elsewhere():
 def test_a_check_that_makes_no_sense_is_refused(options, message):
     with pytest.raises(ks.UsageError, match=message):
         kit.tune(kit.kernel("c"), **options)
+
+
+@pytest.mark.parametrize("library", ["numpy", "torch"])
+@pytest.mark.parametrize("shift", [0, 1])
+def test_a_references_copies_alias_as_the_arguments_do(library, shift):
+    def reference(y, x, a, n):
+        for i in range(1, n):
+            y[i] = x[i - 1] + a
+
+    library = pytest.importorskip(library)
+    z = library.zeros(9, dtype=library.float32)
+    args = [z[1:], z[:-1], 1.0, 8] if shift else [z, z, 1.0, 8]
+    assert kit.tune(kit.kernel("c", "if (i) y[i] = x[i - 1] + a;"), args, expect=reference).verified
+    assert not z.any()

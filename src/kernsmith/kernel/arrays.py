@@ -1,9 +1,10 @@
 """Arrays of NumPy, PyTorch, CuPy, pyopencl and any exchange protocol, described alike. No library is imported."""
 
+import copy
 import ctypes
 import math
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -198,6 +199,33 @@ def _copy_out(view: ArrayView) -> Array:
         with context_on(view.gpu).entered():
             read(view.address - below, data, 0)
     return np.ndarray(spec.shape, spec.dtype, data, below, view.strides)
+
+
+def duplicate_all(values: Sequence[Any]) -> list[Any]:
+    """Copies that alias as `values` do: any array given twice, and overlapping views of NumPy or of PyTorch."""
+    distinct = {id(value): value for value in values}
+    copies: dict[int, Any] = {}
+    for library, together in (("numpy", _duplicate_arrays), ("torch", _duplicate_tensors)):
+        views = {key: view_of(value) for key, value in distinct.items() if library_of(type(value)) == library}
+        packed = {key: view for key, view in views.items() if view and view.contiguous}
+        for group in overlapping_groups(packed):
+            if len(group) > 1:
+                copies.update(zip(group, together([packed[key] for key in group]), strict=True))
+    copies |= {key: duplicate(value) for key, value in distinct.items() if key not in copies}
+    return [copies[id(value)] for value in values]
+
+
+def _duplicate_arrays(views: Sequence[ArrayView]) -> list[Any]:
+    first = views[0].address
+    memory = np.empty(max(view.address + view.spec.nbytes for view in views) - first, np.uint8)
+    copies: list[Array] = [np.ndarray(v.spec.shape, v.spec.dtype, memory, v.address - first) for v in views]
+    for view, array in zip(views, copies, strict=True):
+        array[...] = view.value
+    return copies
+
+
+def _duplicate_tensors(views: Sequence[ArrayView]) -> list[Any]:
+    return copy.deepcopy([view.value.detach() for view in views])  # a shared storage is copied once
 
 
 def duplicate(value: Any) -> Any:

@@ -14,7 +14,7 @@ from kernsmith.comparison import Tolerance
 from kernsmith.digest import digest, digest_bytes
 from kernsmith.dtypes import Array
 from kernsmith.errors import UsageError, hint, shorten, warn
-from kernsmith.kernel.arrays import duplicate, to_numpy
+from kernsmith.kernel.arrays import duplicate_all, to_numpy
 from kernsmith.measure.arena import Arena, Section, Slot
 from kernsmith.measure.tolerances import tolerance_for
 
@@ -49,7 +49,7 @@ class Expectation:
     def expect(self, expected: Any, arguments: Sequence[Any]) -> None:
         """From arrays, or from a reference function, which gets copies of the arguments."""
         if callable(expected):
-            copies = [duplicate(argument) for argument in arguments]
+            copies = duplicate_all(arguments)
             expected = expected(*copies)
             if expected is None:  # it wrote in place, as the kernel does
                 expected = {position: copies[position] for position in self._outputs}
