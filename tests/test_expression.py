@@ -56,6 +56,7 @@ def test_an_expression_means_what_python_means(text, a, b):
         ("A" + " " * 20_000, "too long"),
         ("A > 1 && A < 3", "write and, or, not"),
         ("A\0", "null"),
+        ("A) + (A", "unmatched"),
     ],
     ids=lambda value: value[:25],
 )
@@ -70,3 +71,8 @@ def test_dangerous_or_broken_text_is_refused_at_once(text, cause):
 def test_what_explodes_only_with_a_value_is_refused_then(text):
     with pytest.raises(ks.UsageError, match="fails at A=9"):
         len(ks.Space(A=[9]).where(text))
+
+
+def test_a_comment_ends_with_its_line():
+    text = "A > 1  # it's tiny\n and B != '#'  # nor that\r\n and A < 3"
+    assert list(ks.Space(A=[1, 2, 3], B=["#", "b"]).where(text)) == [{"A": 2, "B": "b"}]

@@ -7,6 +7,7 @@ closures. Nothing is handed to `eval`, and no operation can take unbounded time 
 import ast
 import math
 import operator
+import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NoReturn, TypeAlias
 
@@ -16,6 +17,8 @@ MAX_CHARACTERS = 10_000
 MAX_DEPTH = 100
 MAX_BITS = 4096
 MAX_ITEMS = 100_000
+
+_STRING_OR_COMMENT = re.compile(r"""('(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")|#[^\r\n]*""")
 
 Scope: TypeAlias = Mapping[str, Any]
 _Node: TypeAlias = Callable[[Scope], Any]
@@ -125,6 +128,7 @@ def parse(text: str, refuse: Callable[[str], NoReturn]) -> ast.expr:
     if len(text) > MAX_CHARACTERS:
         refuse(f"it is too long (over {MAX_CHARACTERS:,} characters)")
     too_deep = f"it is nested too deeply (over {MAX_DEPTH} levels)"
+    text = _STRING_OR_COMMENT.sub(r"\1", text)  # once the lines are joined, a comment would reach to the end
     try:
         tree = ast.parse(" ".join(text.splitlines()).strip(), mode="eval").body
     except (RecursionError, MemoryError):
