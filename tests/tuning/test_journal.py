@@ -45,8 +45,9 @@ def test_version_1_opens_whole():
     assert trials[-1].metrics["GB/s"] == pytest.approx(12e3 / trials[-1].time / 1e9)
 
 
-def test_a_journal_that_an_editor_saved_reads_the_same(tmp_path):
-    (tmp_path / "a.jsonl").write_bytes(codecs.BOM_UTF8 + SAMPLE.read_bytes().replace(b"\n", b"\r\n\r\n"))
+@pytest.mark.parametrize("line_end", [b"\r\n\r\n", b"\r"])
+def test_a_journal_that_an_editor_saved_reads_the_same(line_end, tmp_path):
+    (tmp_path / "a.jsonl").write_bytes(codecs.BOM_UTF8 + SAMPLE.read_bytes().replace(b"\n", line_end))
     (tmp_path / "other.jsonl").write_text('{"somebody": "else"}\n')
     assert trials_in(tmp_path) == trials_in(SAMPLE)
 
@@ -65,4 +66,18 @@ def test_a_newer_version_and_an_endless_line_are_refused(tmp_path, monkeypatch):
         trials_in(tmp_path)
     monkeypatch.setattr(journal, "MAX_LINE_BYTES", 20)
     with pytest.raises(ks.FormatError, match="too long"):
+        trials_in(tmp_path)
+
+
+@pytest.mark.parametrize(("cut", "whole"), [(1, 6), (20, 5)])
+def test_a_journal_joined_to_a_torn_one_keeps_its_own_header(cut, whole, tmp_path):
+    other = SAMPLE.read_bytes().replace(b'"problem":"', b'"problem":"other', 1)
+    (tmp_path / "a.jsonl").write_bytes(SAMPLE.read_bytes()[:-cut] + other)
+    is_other = [header["problem"].startswith("other") for header, _ in read_store(tmp_path, lambda header: True)]
+    assert is_other == [False] * whole + [True] * 6
+
+
+def test_a_version_that_is_no_number_is_not_taken_for_a_newer_one(tmp_path):
+    (tmp_path / "a.jsonl").write_text('{"format":"kernsmith-journal","version":"1"}\n')
+    with pytest.raises(ks.FormatError, match='version is "1", not a number'):
         trials_in(tmp_path)

@@ -116,3 +116,10 @@ def test_a_store_that_is_a_file_is_refused(store):
     with pytest.raises(ks.UsageError, match="is a file"):
         kit.tune(kit.kernel("c"), store=store)
     assert store.read_text() == "precious"
+
+
+def test_a_crash_is_tried_again_under_another_check(store):
+    kernel = kit.kernel("c", "if (P && x[i] < 0) __builtin_trap(); y[i] = x[i];", space={"P": [0, 1]})
+    runs = ([np.zeros(1, np.float32), np.float32([x]), 0.0, 1] for x in (-1, -1, 1))
+    outcomes = [kit.tune(kernel, args, expect=args[1], store=store).trials[1] for args in runs]
+    assert [(t.status, t.reused) for t in outcomes] == [("crash", False), ("crash", True), ("ok", False)]

@@ -29,7 +29,7 @@ class History:
         trial = replace(record.trial, config=config, metrics={})
         if record.check == self._check:
             return trial
-        if trial.status == "wrong":
+        if trial.status in ("wrong", "crash"):  # another check may come with other data
             return None
         # Its time stands. As no finalist, it cannot win without being run under this check.
         return replace(trial, verified=False, finalist=trial.finalist and not self._check)

@@ -8,11 +8,12 @@ import contextlib
 import json
 import math
 import os
+import re
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO, get_args
+from typing import Any, TextIO, get_args
 
 from kernsmith import values
 from kernsmith.errors import FormatError, UsageError, warn
@@ -22,6 +23,7 @@ from kernsmith.tuning.trial import Trial
 
 FORMAT, VERSION = "kernsmith-journal", 1
 MAX_LINE_BYTES = 16 << 20
+_HEADER_START = re.compile(rb'(?=\{\s*"format"\s*:\s*"%b")' % FORMAT.encode())
 
 Header = Mapping[str, Any]
 
@@ -81,19 +83,19 @@ def read_store(path: Path, wanted: Callable[[Header], bool]) -> Iterator[tuple[H
     """`path` is a store, or one of its files."""
     for each in [path] if path.is_file() else sorted(path.glob("*.jsonl")):
         try:
-            with each.open("rb") as file:
+            with each.open(encoding="latin-1") as file:  # the bytes as they are, split at any kind of line end
                 yield from _read_file(each, file, wanted)
         except OSError as error:
             warn(f"cannot read {each}: {error.strerror}")
 
 
-def _read_file(path: Path, file: BinaryIO, wanted: Callable[[Header], bool]) -> Iterator[tuple[Header, Record]]:
+def _read_file(path: Path, file: TextIO, wanted: Callable[[Header], bool]) -> Iterator[tuple[Header, Record]]:
     header: Header | None = None
     damaged = []
-    for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES), b""), start=1):
-        if len(line) == MAX_LINE_BYTES:
-            raise FormatError(f"{path}:{number}: the line is too long (over {MAX_LINE_BYTES >> 20} MiB)")
+    for number, line in _lines(path, file):
         try:
+            if _HEADER_START.match(line):
+                header = {}  # should it be damaged, the records after it are no run's
             data = json.loads(line) if line.strip() else {}
             if data and data.get("format") == FORMAT:  # not only first: `cat` joins journals
                 header = _checked_header(path, data)
@@ -110,13 +112,24 @@ def _read_file(path: Path, file: BinaryIO, wanted: Callable[[Header], bool]) -> 
         warn(f"{path}: {len(damaged)} damaged lines were skipped, the first at line {damaged[0]}")
 
 
+def _lines(path: Path, file: TextIO) -> Iterator[tuple[int, bytes]]:
+    """A header starts a line of its own, even where `cat` has put it behind a torn one."""
+    for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES), ""), start=1):
+        if len(line) == MAX_LINE_BYTES:
+            raise FormatError(f"{path}:{number}: the line is too long (over {MAX_LINE_BYTES >> 20} MiB)")
+        yield from ((number, part) for part in _HEADER_START.split(line.encode("latin-1")))
+
+
 def _checked_header(path: Path, header: Header) -> Header:
-    if header.get("version") != VERSION:
+    version = header.get("version")
+    if version == VERSION:
+        return header
+    if isinstance(version, int) and version > VERSION:
         raise FormatError(
-            f"{path} is a journal of version {header.get('version')}, and this kernsmith reads "
+            f"{path} is a journal of version {version}, and this kernsmith reads "
             f"up to version {VERSION}: upgrade kernsmith, or use another store"
         )
-    return header
+    raise FormatError(f"{path}: the journal's version is {json.dumps(version):.40}, not a number such as {VERSION}")
 
 
 def _line(data: Mapping[str, Any]) -> bytes:
