@@ -103,3 +103,11 @@ def test_broken_source_is_left_for_the_compiler_to_explain(before, inside):
     except ks.UsageError:
         entry = "k"
     assert entry.startswith("k")
+
+
+@pytest.mark.parametrize("pragma", ["#pragma pack(push, 1)", '_Pragma("pack(1)") struct Other { int i; };'])
+def test_layouts_are_unknown_once_packing_is_changed(pragma):
+    source = f"""struct A {{ char c; int i; }};
+        {pragma}
+        namespace ns {{ struct B {{ char c; int i; }}; typedef float real; void k(A a, B b, real r) {{}} }}"""
+    assert [each.type.dtype is None for each in read(source)[1].parameters] == [False, True, False]

@@ -1,5 +1,6 @@
 """Finds a function's declaration, and the type names that it may use, in preprocessed tokens."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -8,7 +9,7 @@ import numpy as np
 
 from kernsmith.kernel.syntax import integers
 from kernsmith.kernel.syntax.ctype import CType, resolve, split_declarator
-from kernsmith.kernel.syntax.preprocess import BODY
+from kernsmith.kernel.syntax.preprocess import BODY, PACK
 from kernsmith.kernel.syntax.tokens import closing, spell, split
 
 _ATTRIBUTES = frozenset(
@@ -65,7 +66,9 @@ def find(tokens: list[str], path: list[str], language: str) -> Declaration | Non
     aliases: dict[str, CType] = {}
     found: dict[bool, list[Declaration]] = {True: [], False: []}
     kernels: list[tuple[list[str], str]] = []
+    packed = False
     for scope, statement in _statements(tokens):
+        packed = packed or _packs(statement)
         plain = _without_attributes(statement)
         template, plain = _split_template(plain)
         start = plain.index("(") if "(" in plain else 0
@@ -73,7 +76,8 @@ def find(tokens: list[str], path: list[str], language: str) -> Declaration | Non
             kernels.append((scope, plain[start - 1]))
         if plain[:1] in (["typedef"], ["using"], ["struct"]) and not (start and BODY in plain[-1:]):
             if not template:
-                _note_alias(plain, aliases, language, exact=len(plain) == len(statement))
+                exact = len(plain) == len(statement) and not (packed and "{" in plain)
+                _note_alias(plain, aliases, language, exact)
         elif start and plain[start - 1] == path[-1] and scope[len(scope) + 1 - len(path) :] == path[:-1]:
             parameters = [split(run, "=")[0] for run in split(plain[start + 1 : closing(plain, start)]) if run]
             declaration = Declaration(template, [] if parameters == [["void"]] else parameters, dict(aliases))
@@ -85,6 +89,10 @@ def find(tokens: list[str], path: list[str], language: str) -> Declaration | Non
     mentions = Counter(tokens)
     names = sorted("::".join([*scope, name]) for scope, name in kernels if mentions[name] == 1)
     return replace(candidates[0], siblings=tuple(names) if "::".join(path) in names else ())
+
+
+def _packs(statement: list[str]) -> bool:
+    return PACK in statement or ("_Pragma" in statement and bool(re.search(r"\bpack\b", " ".join(statement))))
 
 
 def _is_plain_kernel(head: list[str], language: str) -> bool:
@@ -102,7 +110,9 @@ def _statements(tokens: list[str]) -> Iterator[tuple[list[str], list[str]]]:
     index = 0
     while index < len(tokens):
         token = tokens[index]
-        if token == "{" and ("namespace" in statement[:2] or statement[-2:-1] == ["extern"]):
+        if token == PACK:
+            yield [], [PACK]
+        elif token == "{" and ("namespace" in statement[:2] or statement[-2:-1] == ["extern"]):
             scopes.append([w for w in statement if w.isidentifier() and w not in ("namespace", "extern", "inline")])
             statement = []
         elif token == "}":
@@ -146,7 +156,7 @@ def _split_template(tokens: list[str]) -> tuple[tuple[TemplateParameter, ...], l
 
 
 def _note_alias(tokens: list[str], aliases: dict[str, CType], language: str, exact: bool) -> None:
-    """`exact` is false where an attribute may have changed the type's size or layout."""
+    """`exact` is false where an attribute or a pragma may have changed the type's size or layout."""
     meanings: dict[str, CType] = {}
     if "{" in tokens:
         start = tokens.index("{")

@@ -8,6 +8,7 @@ from kernsmith.kernel.syntax import integers
 from kernsmith.kernel.syntax.tokens import Piece, closing, split, tokenize
 
 BODY = "{...}"  # the one token that a function's body becomes
+PACK = "#pack"  # the token that stands where a `#pragma pack` did
 _MAX_EXPANSIONS = 200_000
 _MAX_INCLUDE_DEPTH = 100
 _BEFORE_BODY = frozenset({")", "const", "noexcept"})
@@ -106,6 +107,8 @@ class Preprocessor:
                 self._macros[name] = None
             case "pragma", ["once"]:
                 self._included_once.add(file)
+            case "pragma", ["pack", *_]:
+                self._waiting.append(PACK)
             case "include", _:
                 header = piece.text.strip('"')
                 if header in self._files and header not in self._included_once:
