@@ -135,3 +135,25 @@ def test_pytorch_tensors_on_the_cpu(torch):
     assert not y.any()
     with pytest.raises(ks.ArgumentError, match="Fortran order"):
         kit.tune(kit.kernel("c"), [torch.zeros(2, 4).T, torch.zeros(8), 2.0, 8])
+
+
+def test_long_double_and_the_float_types_of_math_h():
+    parameters = "float *y, long double a, long double _Complex z, float_t f, double_t d, int n"
+    kernel = kit.kernel("c", "y[i] = a + __imag__ z + f + d;", parameters, "#include <math.h>\n")
+    args = [F, 0.5, 2j, np.float64(4), 8, 8]
+    assert kit.tune(kernel, args, expect={"y": 14.5}).verified
+    y = F.copy()
+    kernel.using()(y, *args[1:])
+    assert y[0] == 14.5
+
+
+@pytest.mark.parametrize("vector", [(1, 2, 3), (1, 2, 3, 0), np.float32([1, 2, 3])])
+def test_an_opencl_vector_of_three_takes_three_values(vector):
+    kernel = kit.kernel("opencl", "y[i] = v.x + v.y * v.z;", "GLOBAL float *y, float3 v, int n")
+    assert kit.tune(kernel, [F, vector, 8], expect={"y": 7}).verified
+
+
+def test_a_struct_that_the_host_cannot_pass_by_value_is_named():
+    kernel = kit.kernel("c", "y[i] = p.a;", "float *y, struct P p, int n", "struct P { _Float16 a, b; };\n")
+    with pytest.raises(ks.TuningError, match="a struct with float16 members"):
+        kit.tune(kernel, [F, (1.5, 2), 8])

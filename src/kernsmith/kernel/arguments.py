@@ -86,7 +86,7 @@ class Arguments:
         if ctype.pointer:
             raise ArgumentError(f"it is {scalars.kind_of(value)}, not an array")
         if view:
-            if view.spec.size != ctype.lanes:
+            if view.spec.size not in (ctype.lanes, ctype.lanes - ctype.spare_lanes):
                 raise ArgumentError(f"it is a {view.spec.dtype} array of shape {view.spec.shape}, not a scalar")
             flat = to_numpy(value).reshape(-1)
             value = flat if ctype.lanes > 1 else flat[0]

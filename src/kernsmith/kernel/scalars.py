@@ -30,6 +30,8 @@ def convert(value: Any, ctype: CType) -> Value:
         dtype = np.dtype([("lanes", dtype, (ctype.lanes,))])
         if isinstance(value, np.void) and value.nbytes == dtype.itemsize:
             return Value(value.tobytes(), dtype)
+        if isinstance(value, tuple | list | np.ndarray) and len(value) == ctype.lanes - ctype.spare_lanes:
+            value = (*value, *[0] * ctype.spare_lanes)
         value = ((value.real, value.imag) if isinstance(value, complex | np.complexfloating) else value,)
     elif ctype.is_char and isinstance(value, int | np.integer) and 128 <= value < 256:
         dtype = np.dtype(np.uint8)
@@ -49,6 +51,8 @@ def _assign(cell: Any, value: Any) -> None:
             _assign(part, item)
     else:
         cell[()] = _number(value, cell.dtype)
+        if cell.dtype.char in "gG" and np.finfo(np.longdouble).nmant == 63:  # x87's ten bytes come with stray ones
+            dtypes.raw_bytes(cell).reshape(-1, np.dtype(np.longdouble).itemsize)[:, 10:] = 0
 
 
 def _number(value: Any, dtype: DType) -> Any:

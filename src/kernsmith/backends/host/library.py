@@ -109,11 +109,18 @@ def _ctype(dtype: DType) -> Any:
         fields = [("real", part), ("imag", part)]
     elif dtype.names:
         fields = [(name, _ctype(dtype[name])) for name in dtype.names]
+    elif dtype == np.longdouble:
+        return ctypes.c_longdouble
     elif dtype.kind in "biuf" and dtype != np.float16:
         return np.ctypeslib.as_ctypes_type(dtype)
+    elif dtypes.is_float(dtype) and dtype.itemsize == 2:  # one that stands alone does not come here
+        raise LaunchError(f"a struct with {dtype.name} members cannot be passed by value on the host; take a pointer")
     else:
         raise LaunchError(f"a C function cannot be given {dtypes.label(dtype)} by value; pass an array")
     record = type("Struct", (ctypes.Structure,), {"_fields_": fields})
     if ctypes.sizeof(record) != dtype.itemsize:
-        raise LaunchError(f"{dtypes.label(dtype)} is not laid out as a C struct; make it with align=True")
+        raise LaunchError(
+            f"{dtypes.label(dtype)} is not laid out as a plain C struct; make it with align=True, "
+            "or take a pointer if the struct is packed"
+        )
     return record

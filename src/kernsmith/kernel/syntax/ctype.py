@@ -18,6 +18,7 @@ class CType:
 
     dtype: DType | None = None
     lanes: int = 1  # of a vector type, whose `dtype` is one lane's
+    spare_lanes: int = 0  # among those: OpenCL's float3 has the size of a float4
     pointer: bool = False
     const: bool = False
     restrict: bool = False
@@ -39,6 +40,8 @@ _LANES = {
 _NAMED = {
     **_LANES,
     **{f"{sign}int{bits}_t": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)},
+    "float_t": "float32",
+    "double_t": "float64",
     "size_t": "uint64",
     "uintptr_t": "uint64",
     "ssize_t": "int64",
@@ -129,7 +132,8 @@ def _base(words: list[str], aliases: Mapping[str, CType], language: str) -> CTyp
         return CType(dtypes.named(_NAMED[name]))
     for lanes in (2, 3, 4, 8, 16):
         if (lane := name.removesuffix(str(lanes))) != name and lane in _LANES:
-            return CType(dtypes.named(_LANES[lane]), 4 if (lanes, language) == (3, "opencl") else lanes)
+            spare = int((lanes, language) == (3, "opencl"))
+            return CType(dtypes.named(_LANES[lane]), lanes + spare, spare)
     return CType()
 
 
