@@ -15,7 +15,7 @@ _MAX_NESTING = 8
 
 def normalise(value: object, depth: int = 0) -> Any:
     """`value` in plain Python form. Raises TypeError for one that could not be stored."""
-    if isinstance(value, np.generic):
+    if isinstance(value, np.generic | np.ndarray) and not value.ndim:
         value = value.item()
     if isinstance(value, float) and math.isnan(value):
         raise TypeError("NaN equals nothing, not even itself")

@@ -100,6 +100,7 @@ def test_values_come_as_people_write_them():
         | {"T": (np.dtype("float32"),)}
     )
     assert list(ks.Space()) == [{}]
+    assert list(ks.Space(A=np.array(3), B=[np.array(4)])) == [{"A": 3, "B": 4}]
 
 
 @pytest.mark.parametrize(

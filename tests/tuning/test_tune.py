@@ -91,6 +91,9 @@ def test_a_configuration_whose_objective_is_undefined_cannot_win():
         ({"budget": 0}, "budget must be a whole number"),
         ({"budget_s": "1"}, "budget_s must be a number"),
         ({"l2": "hot"}, "cold, warm"),
+        ({"store": True}, "store is a directory"),
+        ({"metrics": ["time"]}, "metrics maps names"),
+        ({"objective": ["time"]}, "objective is one name"),
         ({"metrics": {"m": "1 / tme"}}, "did you mean time"),
         ({"metrics": {"time": "1"}}, "cannot be called time"),
         ({"metrics": METRICS, "objective": "GB/S"}, "did you mean GB/s"),
@@ -100,6 +103,19 @@ def test_a_configuration_whose_objective_is_undefined_cannot_win():
 def test_a_wrong_option_is_named(options, message):
     with pytest.raises(ks.UsageError, match=message):
         kit.tune(cheap(1), **options)
+
+
+@pytest.mark.parametrize(
+    "options", [{"defines": ["A"]}, {"options": ["-O0", 3]}, {"options": "'"}, {"include_dirs": 3}]
+)
+def test_a_wrong_option_of_a_kernel_is_named(options):
+    with pytest.raises(ks.UsageError, match=next(iter(options))):
+        kit.kernel("c", **options)
+
+
+def test_infinity_is_no_limit(tmp_path):
+    limits = dict.fromkeys(("timeout", "compile_timeout", "budget_s"), float("inf"))
+    assert kit.tune(cheap(2), store=tmp_path, quiet=False, **limits).verified
 
 
 def test_piped_output_is_plain_lines_and_a_summary(capsys):

@@ -70,6 +70,9 @@ class Kernel:
     ) -> None:
         if not (isinstance(name, str) and _NAME.fullmatch(name.strip())):
             raise UsageError(f"{name!r:.60} is not a function's name: write Kernel(source, name, ...)")
+        for role, mapping in {"defines": defines, "constants": constants}.items():
+            if not isinstance(mapping, Mapping | None):
+                raise UsageError(f"{role} is a mapping from names to values, not {mapping!r:.60}")
         self.name, self.backend = name.strip(), backend
         self.space = space if isinstance(space, Space) else Space(space)
         self._language = get_backend(backend).language

@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from kernsmith.errors import UsageError
 
@@ -27,9 +28,9 @@ class Options:
 
 def parse_options(options: str | Iterable[str], include_dirs: Iterable[str | Path], language: str) -> Options:
     """Header directories are searched when the source is read, and defines may shape its signature."""
-    directories: list[str | Path] = [include_dirs] if isinstance(include_dirs, str | Path) else list(include_dirs)
+    directories = _words("include_dirs", include_dirs)
     defines, rest = {}, []
-    words = iter(shlex.split(options) if isinstance(options, str) else options)
+    words = iter(split_words("options", options) if isinstance(options, str) else _words("options", options))
     for word in words:
         flag = next((flag for flag in (*_INCLUDE_FLAGS, *_DEFINE_FLAGS) if word.startswith(flag)), None)
         if flag is None:
@@ -44,3 +45,18 @@ def parse_options(options: str | Iterable[str], include_dirs: Iterable[str | Pat
     for variable in _PATH_VARIABLES.get(language, ()):
         directories += filter(None, os.environ.get(variable, "").split(os.pathsep))
     return Options(tuple(Path(each).absolute() for each in directories), defines, tuple(rest))
+
+
+def split_words(role: str, text: str) -> list[str]:
+    try:
+        return shlex.split(text)
+    except ValueError as error:
+        raise UsageError(f"{role} {text!r:.60}: {error}") from None
+
+
+def _words(role: str, given: object) -> list[str]:
+    words: list[Any] = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    for word in words:
+        if not isinstance(word, str | os.PathLike):
+            raise UsageError(f"{role} takes strings and paths, not {word!r:.60}")
+    return [os.fspath(word) for word in words]

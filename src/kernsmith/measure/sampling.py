@@ -46,10 +46,10 @@ def sample(take: Callable[[int], list[float]], rule: StoppingRule, estimate_s: f
     start, each_s = time.perf_counter(), estimate_s
     while wanted := rule.wanted(samples):
         allowed_s = limit_s / 2 if len(samples) < min(_FIRST_BATCH, rule.least) else min(rule.seconds, limit_s / 2)
-        affordable = int((allowed_s - (time.perf_counter() - start)) / max(each_s, 1e-9))
+        affordable = (allowed_s - (time.perf_counter() - start)) / max(each_s, 1e-9)
         if samples and affordable < 1:
             break
-        samples += take(max(1, min(wanted, affordable)))
+        samples += take(int(max(1, min(wanted, affordable))))
         each_s = (time.perf_counter() - start) / len(samples)
     return samples
 

@@ -128,7 +128,8 @@ def checked_value(name: object, value: object) -> Any:
 
 
 def _list_values(name: str, choices: Any) -> tuple[Any, ...]:
-    if isinstance(choices, str | type | np.dtype) or not isinstance(choices, Iterable):
+    is_one = isinstance(choices, str | type | np.dtype) or getattr(choices, "ndim", None) == 0
+    if is_one or not isinstance(choices, Iterable):
         choices = [choices]
     listed = [checked_value(name, value) for value in islice(choices, MAX_VALUES + 1)]
     if not listed:

@@ -144,7 +144,7 @@ def _encode(record: Record) -> dict[str, Any]:
         "key": record.key,
         "check": record.check,
         "block": record.block,
-        "timeout_s": record.timeout_s if trial.status == "timeout" else None,
+        "timeout_s": record.timeout_s if trial.status == "timeout" and record.timeout_s < math.inf else None,
     }
     return {
         "config": values.encode_config(trial.config),

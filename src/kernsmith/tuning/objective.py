@@ -19,14 +19,16 @@ _SIGNS = {"min": 1.0, "max": -1.0}
 
 class Objective:
     def __init__(self, goal: Goal, metrics: Mapping[str, Metric] | None) -> None:
+        if not isinstance(metrics, Mapping | None):
+            raise UsageError(f'metrics maps names to expressions, such as {{"us": "time * 1e6"}}, not {metrics!r}')
         self._metrics = {name: _metric(name, metric) for name, metric in (metrics or {}).items()}
-        if isinstance(goal, Mapping) and len(goal) != 1:
-            raise UsageError(f'the objective is one name and its direction, such as {{"time": "min"}}, not {goal}')
+        if not (isinstance(goal, str) or (isinstance(goal, Mapping) and len(goal) == 1)):
+            raise UsageError(f'the objective is one name, perhaps with a direction: {{"time": "min"}}, not {goal!r}')
         self.name, direction = next(iter(goal.items())) if isinstance(goal, Mapping) else (goal, None)
         if self.name != "time" and self.name not in self._metrics:
             raise UsageError(f"objective: no metric {self.name}{hint(self.name, ['time', *self._metrics])}")
         direction = direction or ("min" if self.name == "time" else "max" if self.name.endswith("/s") else "")
-        if direction not in _SIGNS:
+        if not isinstance(direction, str) or direction not in _SIGNS:
             raise UsageError(f'objective: give a direction: {{"{self.name}": "min"}} or {{"{self.name}": "max"}}')
         self._sign = _SIGNS[direction]
 
@@ -71,6 +73,8 @@ class Objective:
 
 
 def _metric(name: str, metric: Metric) -> Callable[[Mapping[str, Any]], Any]:
+    if not isinstance(name, str):
+        raise UsageError(f"a metric's name is a string, not {name!r}")
     if name in {each.name for each in fields(Trial)}:
         raise UsageError(f"a metric cannot be called {name}: every trial has a {name} already")
     if not (isinstance(metric, str) or callable(metric)):

@@ -90,6 +90,8 @@ def tune(
         raise UsageError(f"no l2 setting {l2!r}{hint(l2, ['cold', 'warm'])}")
     if not (check is None or callable(check)):
         raise UsageError("check is a function of the outputs; arrays go in expect")
+    if not isinstance(store, str | os.PathLike | None):
+        raise UsageError(f'store is a directory, such as "runs/", not {store!r}')
     goal, timeout_s = Objective(objective, metrics), _timeout_s(timeout)
     jobs = default_jobs() if jobs is None else whole_number("jobs", jobs)
     limits, ledger = checked_limits(budget, budget_s, in_flight), Ledger()
