@@ -4,6 +4,8 @@ import os
 import time
 
 import kit
+import ml_dtypes
+import numpy as np
 import pytest
 
 import kernsmith as ks
@@ -119,3 +121,18 @@ def test_a_run_leaves_no_descriptor_open():
     before = len(os.listdir("/proc/self/fd"))
     kit.tune(kit.kernel("c", "if (P) __builtin_trap(); y[i] += a * x[i];", space={"P": [1, 0]}))
     assert len(os.listdir("/proc/self/fd")) <= before
+
+
+def test_a_configuration_with_no_source_or_no_type_costs_one_trial(tmp_path):
+    sources = ["#error unsupported", kit.source("c", "y[i] += (T)a * x[i];"), tmp_path / "absent.c"]
+    space = {"P": range(3), "T": [ml_dtypes.float8_e4m3fn, np.float32]}
+    result = kit.tune(kit.from_source("c", lambda config: sources[config["P"]], space))
+    assert [trial.status for trial in result.trials] == ["compile_error"] * 3 + ["ok"] + ["compile_error"] * 2
+    with pytest.raises(ks.UsageError, match="cannot read the source"):
+        kit.tune(kit.from_source("c", lambda config: sources[2], space))
+
+
+def test_an_argument_that_is_a_pointer_in_only_some_configurations_costs_those():
+    kernel = kit.kernel("c", "y[i] = 1;", "float *y, T z, int n", space={"T": ["float", "float *"]})
+    result = kit.tune(kernel, [np.zeros(1, np.float32), np.ones(1, np.float32), 1], expect={"y": 1})
+    assert kit.statuses("T", result) == {"float": "ok", "float *": "launch_error"}

@@ -79,8 +79,9 @@ def test_any_metric_is_an_objective_in_either_direction(objective, winner):
     assert best.metrics["GB/s"] == pytest.approx(12 * kit.N / best.time / 1e9)
 
 
-def test_a_configuration_whose_objective_is_undefined_cannot_win():
-    result = kit.tune(cheap(2), metrics={"m": "1 / P"}, objective={"m": "max"})
+@pytest.mark.parametrize("metric", ["1 / P", "log2(P)", lambda m: {1: 5}[m["P"]]])
+def test_a_configuration_whose_objective_is_undefined_cannot_win(metric):
+    result = kit.tune(cheap(2), metrics={"m": metric}, objective={"m": "max"})
     assert result.best.config == {"P": 1}
 
 
@@ -95,6 +96,7 @@ def test_a_configuration_whose_objective_is_undefined_cannot_win():
         ({"metrics": ["time"]}, "metrics maps names"),
         ({"objective": ["time"]}, "objective is one name"),
         ({"metrics": {"m": "1 / tme"}}, "did you mean time"),
+        ({"metrics": {"m": "log2(-n)"}}, "the metric m fails"),
         ({"metrics": {"time": "1"}}, "cannot be called time"),
         ({"metrics": METRICS, "objective": "GB/S"}, "did you mean GB/s"),
         ({"metrics": METRICS, "objective": "score"}, "give a direction"),

@@ -4,7 +4,7 @@ import contextlib
 import math
 import numbers
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -37,6 +37,11 @@ class Expectation:
         self._positions = {slot.name: position for position, slot in arena.layout.slots.items()}
         self._rtol, self._atol = self._limits("rtol", rtol), self._limits("atol", atol)
         self.tolerances: dict[int, Tolerance] = {}
+
+    @property
+    def arrays(self) -> Collection[int]:
+        """The positions of the arguments that are staged."""
+        return self._arena.layout.slots.keys()
 
     @property
     def verifies(self) -> bool:

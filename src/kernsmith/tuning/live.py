@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from kernsmith.errors import ArgumentError, CompileError, LaunchError
+from kernsmith.errors import ArgumentError, CompileError, LaunchError, UsageError
 from kernsmith.kernel.arguments import Arguments
 from kernsmith.kernel.planner import Planned, Planner
 from kernsmith.measure.bench import Measurement, Request
@@ -22,7 +22,7 @@ _ROUNDS = range(2, 9)
 _ROUND_RULE = StoppingRule(least=15, most=15, seconds=0.02)
 
 #: What planning raises when only this configuration may be at fault.
-PLANNING_FAILURES = (ArgumentError, CompileError, LaunchError)
+PLANNING_FAILURES = (UsageError, CompileError, LaunchError)
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class LiveRunner:
 
     def submit(self, config: Config) -> None:
         try:
-            planned = self._planner.plan(config, self._arguments)
+            planned = self._plan(config)
         except PLANNING_FAILURES as error:
             self._finished.append(self._unplanned(config, error))
             return
@@ -71,13 +71,13 @@ class LiveRunner:
 
     def run_baseline(self, config: Config) -> Trial:
         """Leaves its outputs in the arena."""
-        plan = self._planner.plan(config, self._arguments).plan
+        plan = self._plan(config).plan
         measurement = self._run(plan, replace(self._request(None), fetch=True))
         return Trial(config, measurement.status, reason=measurement.reason, log=measurement.log)
 
     def retime(self, finalists: Sequence[Trial], allowance_s: float) -> list[Trial]:
         """Rounds go forwards and backwards in turn, so that a drifting clock favours nobody."""
-        planned = [self._planner.plan(trial.config, self._arguments) for trial in finalists]
+        planned = [self._plan(trial.config) for trial in finalists]
         outcomes = [Measurement("ok")] * len(finalists)
         round_s = sum(4 * (trial.time or 0) + _ROUND_RULE.seconds for trial in finalists)
         for turn in range(min(max(int(allowance_s / round_s), _ROUNDS[0]), _ROUNDS[-1])):
@@ -91,6 +91,16 @@ class LiveRunner:
             self._conclude(trial.config, each, outcome, finalist=True)
             for trial, each, outcome in zip(finalists, planned, outcomes, strict=True)
         ]
+
+    def _plan(self, config: Config) -> Planned:
+        planned = self._planner.plan(config, self._arguments)
+        for position in planned.plan.pointers:
+            if position not in self._method.expectation.arrays:
+                raise ArgumentError(
+                    f"argument {planned.names[position]} of {self._arguments.kernel} is a pointer here and a scalar "
+                    "in another configuration; tune the two forms apart"
+                )
+        return planned
 
     def _request(self, rule: StoppingRule | None, check: bool = True) -> Request:
         method = self._method
@@ -126,7 +136,8 @@ class LiveRunner:
         return trial
 
     def _unplanned(self, config: Config, error: Exception) -> Trial:
-        trial = Trial(config, "compile_error" if isinstance(error, CompileError) else "launch_error", reason=str(error))
+        is_launch = isinstance(error, ArgumentError | LaunchError)
+        trial = Trial(config, "launch_error" if is_launch else "compile_error", reason=str(error))
         if self.history:
             self.history.record(trial, None, reusable=False)
         return trial

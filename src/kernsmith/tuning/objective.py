@@ -1,7 +1,8 @@
 """Derived metrics, and which number a run makes best."""
 
+import contextlib
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any, TypeAlias
 
@@ -9,7 +10,7 @@ from kernsmith.errors import UsageError, hint
 from kernsmith.expression import EVALUATION_ERRORS, Expression, Scope
 from kernsmith.space.restriction import NamedValues
 from kernsmith.tuning.trial import Trial
-from kernsmith.values import show
+from kernsmith.values import Config, show
 
 Metric: TypeAlias = str | Callable[[Mapping[str, Any]], float]
 Goal: TypeAlias = str | Mapping[str, str]
@@ -31,6 +32,9 @@ class Objective:
         if not isinstance(direction, str) or direction not in _SIGNS:
             raise UsageError(f'objective: give a direction: {{"{self.name}": "min"}} or {{"{self.name}": "max"}}')
         self._sign = _SIGNS[direction]
+        self._sound: set[str] = set()  # the metrics that have given a number
+        #: Configurations that tell a metric which is undefined at one from a metric which is mistaken.
+        self.witnesses: Sequence[Config] = ()
 
     @property
     def is_least_time(self) -> bool:
@@ -52,10 +56,13 @@ class Objective:
         for name, metric in self._metrics.items():
             try:
                 known[name] = float(metric(known))
+                self._sound.add(name)
             except ArithmeticError:
                 known[name] = math.nan  # undefined for this configuration, which then cannot win
             except EVALUATION_ERRORS as error:
-                raise UsageError(f"the metric {name} fails at {show(trial.config)}: {error}") from error
+                if isinstance(error, UsageError) or not self._is_sound(name, known):
+                    raise UsageError(f"the metric {name} fails at {show(trial.config)}: {error}") from error
+                known[name] = math.nan
         return replace(trial, metrics=trial.metrics | {name: known[name] for name in self._metrics})
 
     def value(self, trial: Trial) -> float | None:
@@ -70,6 +77,15 @@ class Objective:
         """Those that can win, best first. Time breaks ties."""
         able = (trial for trial in trials if self.cost(trial) < math.inf)
         return sorted(able, key=lambda trial: (self.cost(trial), trial.time or 0.0))
+
+    def _is_sound(self, name: str, known: Scope) -> bool:
+        for config in self.witnesses:
+            if name in self._sound:
+                break
+            with contextlib.suppress(*EVALUATION_ERRORS):
+                float(self._metrics[name](NamedValues({**known, **config})))
+                self._sound.add(name)
+        return name in self._sound
 
 
 def _metric(name: str, metric: Metric) -> Callable[[Mapping[str, Any]], Any]:

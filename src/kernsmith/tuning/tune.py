@@ -17,6 +17,7 @@ from kernsmith.kernel.planner import Planned, Planner
 from kernsmith.measure.arena import lay_out
 from kernsmith.measure.expectation import Baseline, Check, Expectation, Limit
 from kernsmith.search.strategy import StrategyFactory
+from kernsmith.space import Space
 from kernsmith.tuning import problem
 from kernsmith.tuning.history import History
 from kernsmith.tuning.journal import Journal
@@ -28,7 +29,7 @@ from kernsmith.tuning.local.worker import Worker
 from kernsmith.tuning.objective import Goal, Metric, Objective
 from kernsmith.tuning.result import Result
 from kernsmith.tuning.run import Run, Subject, checked_limits, seconds, whole_number
-from kernsmith.values import show
+from kernsmith.values import Config, show
 
 _DEFAULT_TIMEOUT_S = 60.0
 _PREFLIGHT_CONFIGS = 200
@@ -99,6 +100,7 @@ def tune(
     planner, arguments = Planner(kernel), Arguments(kernel.name, args)
     typical = preflight(planner, arguments)
     goal.require_names(typical.scope)
+    goal.witnesses = _some_configs(kernel.space) if metrics else ()
     suited = [each.given(typical.scope, kernel.space.parameters) for each in planner.requirements(typical.scope)]
     run = Run(kernel.space._narrowed(suited), strategy, seed, goal, limits, ledger)
     device = device_of(kernel.backend, arguments) if device is None else device
@@ -145,13 +147,18 @@ def _timeout_s(given: float | None) -> float:
 
 def preflight(planner: Planner, arguments: Arguments) -> Planned:
     """A plan for some configuration. A mistake that spoils them all is raised before anything is compiled."""
-    space, errors = planner.kernel.space, []
-    for row in (0, *np.random.default_rng(0).permutation(len(space))[:_PREFLIGHT_CONFIGS]):
+    errors = []
+    for config in _some_configs(planner.kernel.space):
         try:
-            return planner.plan(space._config(space._rows[row].tolist()), arguments)
+            return planner.plan(config, arguments)
         except PLANNING_FAILURES as error:
             errors.append(error)
     raise errors[0]
+
+
+def _some_configs(space: Space) -> list[Config]:
+    rows = (0, *np.random.default_rng(0).permutation(len(space))[:_PREFLIGHT_CONFIGS])
+    return [space._config(space._rows[row].tolist()) for row in rows]
 
 
 def _run_baseline(runner: LiveRunner, kernel: Kernel, baseline: Baseline) -> None:
