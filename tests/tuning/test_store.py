@@ -123,3 +123,14 @@ def test_a_crash_is_tried_again_under_another_check(store):
     runs = ([np.zeros(1, np.float32), np.float32([x]), 0.0, 1] for x in (-1, -1, 1))
     outcomes = [kit.tune(kernel, args, expect=args[1], store=store).trials[1] for args in runs]
     assert [(t.status, t.reused) for t in outcomes] == [("crash", False), ("crash", True), ("ok", False)]
+
+
+def test_past_the_time_budget_slow_finals_are_skipped_and_the_winner_is_still_verified(store, tmp_path):
+    log = tmp_path / "log"
+    kernel = kit.logging_kernel(log, {"P": [1]}, 200e3)
+    assert not kit.tune(kernel, expect=None, budget_s=0.1, store=store).best.finalist
+    assert len(kit.take_log(log)) == 4
+    assert kit.tune(kernel, budget_s=0.1, store=store).verified
+    assert kit.take_log(log) == [1]
+    with pytest.raises(ks.TuningError, match="wrong"):
+        kit.tune(kernel, expect={"y": 0}, budget_s=0.1, store=store)

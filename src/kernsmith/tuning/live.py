@@ -77,6 +77,8 @@ class LiveRunner:
 
     def retime(self, finalists: Sequence[Trial], allowance_s: float) -> list[Trial]:
         """Rounds go forwards and backwards in turn, so that a drifting clock favours nobody."""
+        if not allowance_s:
+            return [self._verified(trial) for trial in finalists]
         planned = [self._plan(trial.config) for trial in finalists]
         outcomes = [Measurement("ok")] * len(finalists)
         round_s = sum(4 * (trial.time or 0) + _ROUND_RULE.seconds for trial in finalists)
@@ -91,6 +93,18 @@ class LiveRunner:
             self._conclude(trial.config, each, outcome, finalist=True)
             for trial, each, outcome in zip(finalists, planned, outcomes, strict=True)
         ]
+
+    def _verified(self, trial: Trial) -> Trial:
+        if trial.verified or not self._method.expectation.verifies:
+            return trial
+        planned = self._plan(trial.config)
+        measurement = self._checked(self._run(planned.plan, self._request(None)), planned)
+        if measurement.status != "ok":
+            return self._conclude(trial.config, planned, measurement)
+        trial = replace(trial, verified=True)
+        if self.history:
+            self.history.record(trial, planned.plan, reusable=True)
+        return trial
 
     def _plan(self, config: Config) -> Planned:
         planned = self._planner.plan(config, self._arguments)

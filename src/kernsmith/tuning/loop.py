@@ -20,6 +20,7 @@ _REDRAW_S = 0.2
 _FINALISTS = 5
 _FINALIST_MARGIN = 0.1
 _FINALS_S = 1.0
+_FINAL_RUNS = 8  # the fewest that a finalist makes: two rounds, each of a warm-up and three samples
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Loop:
         self._limits, self._progress = limits, progress
         self._trials: dict[Point, Trial | None] = {}  # in the order proposed; None while pending
         self._pending = self._repeats = 0
+        self._deadline = math.inf
 
     @property
     def trials(self) -> list[Trial]:
@@ -46,7 +48,7 @@ class Loop:
         Each outcome is told in the order proposed, and makes room for one proposal, so the sequence
         depends on the seed and `in_flight` and not on which compiler finished first.
         """
-        deadline = started + (self._limits.seconds or math.inf)
+        deadline = self._deadline = started + (self._limits.seconds or math.inf)
         ignores_outcomes = getattr(strategy, "ignores_outcomes", False)
         untold: deque[Point] = deque()
         while True:
@@ -71,18 +73,24 @@ class Loop:
                 strategy.tell(self._space._config(point), self._objective.cost(trial) if trial else math.inf)
 
     def decide(self) -> None:
-        """Time the best few again, until the best of all is one that has been."""
+        """Time the best few again, until the best of all is one that has been, or time is up."""
         allowance_s = min(_FINALS_S, (self._limits.seconds or math.inf) / 10)
         first = True
         while ranked := self._objective.rank(self.trials):
             best = self._objective.cost(ranked[0])
             close = [t for t in ranked[:_FINALISTS] if self._objective.cost(t) - best <= _FINALIST_MARGIN * abs(best)]
+            left_s = max(self._deadline - time.monotonic(), 0) + _FINALS_S
+            while _FINAL_RUNS * sum(trial.time or 0 for trial in close) > left_s:
+                close.pop()
             has_newcomer = first and any(not (trial.finalist or trial.reused) for trial in close)
             if ranked[0].finalist and not has_newcomer:
                 return
-            self._progress.note(f"timing the best {len(close)} again")
-            for trial in self._runner.retime(close, allowance_s):
+            self._progress.note(f"timing the best {len(close)} again" if close else "checking the best")
+            retimed = self._runner.retime(close, allowance_s) if close else self._runner.retime(ranked[:1], 0)
+            for trial in retimed:
                 self._trials[self._point(trial.config)] = trial
+            if not close and retimed[0].status == "ok":
+                return
             first, allowance_s = False, allowance_s / 2
 
     def _exhausted(self) -> str | None:

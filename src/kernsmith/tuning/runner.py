@@ -22,4 +22,7 @@ class Runner(Protocol):
         """Drops what is pending, and returns what had finished after all."""
 
     def retime(self, finalists: Sequence[Trial], allowance_s: float) -> list[Trial]:
-        """Checks each again, and times them taking turns. Nothing else may be pending."""
+        """Checks each again, and times them taking turns. Nothing else may be pending.
+
+        With no allowance, their times stand, and only those that this run's check has not passed are run.
+        """
