@@ -40,3 +40,30 @@ def test_a_missing_compiler_is_found_before_the_search(monkeypatch):
 def test_an_undefined_function_is_a_compile_error():
     kernel = kit.kernel("c", "y[i] += a * x[i]; if (P) absent();", preamble="void absent(void);\n", space={"P": [0, 1]})
     assert "undefined reference" in kit.by("P", kit.tune(kernel))[1].reason
+
+
+def test_a_trial_inherits_no_openmp_setting_and_no_rounding_mode():
+    source = """#include <fenv.h>
+    #include <omp.h>
+    void state(int *seen) {
+      omp_sched_t kind;
+      omp_get_schedule(&kind, seen);
+      seen[1] = omp_get_max_threads(), seen[2] = omp_get_dynamic(), seen[3] = 1;
+      #pragma omp parallel num_threads(3)
+      {
+        if (fegetround() != FE_TONEAREST) seen[3] = 0;
+        if (P % 2) fesetround(FE_UPWARD);
+      }
+      if (P % 2) omp_set_num_threads(5), omp_set_dynamic(1), omp_set_schedule(omp_sched_guided, 7);
+    }"""
+    kernel = ks.Kernel(source, "state", backend="c", space={"P": range(4)})
+    result = kit.tune(kernel, [np.zeros(4, np.int32)], expect=ks.Baseline(P=0), jobs=1)
+    assert {trial.status for trial in result.trials} == {"ok"}
+
+
+def test_loading_leaves_the_callers_floating_point_environment():
+    code = """
+        round_up = "#include <fenv.h>\\nint done = fesetround(FE_UPWARD);\\n"
+        kit.kernel("c++", preamble=round_up, options="-ffast-math").using()(*kit.axpy_data()[0])
+        print(sys.float_info.min / 2 > 0, 1 + sys.float_info.min == 1)"""
+    assert kit.run_script(code) == "True True\n"

@@ -11,6 +11,7 @@ import numpy as np
 from kernsmith import comparison, machine
 from kernsmith.backends.contract import Conditions, Span
 from kernsmith.backends.host.library import Library
+from kernsmith.backends.host.state import float_environment_kept, reset_openmp
 from kernsmith.build import Binary
 from kernsmith.comparison import Mismatch, Tolerance
 from kernsmith.dtypes import Bytes, DType
@@ -58,9 +59,11 @@ class HostDevice:
         return Library(binary)
 
     def run(self, calls: Sequence[Callable[[], Any]], started: Callable[[], None]) -> None:
+        reset_openmp()
         started()
-        for call in calls:
-            call()
+        with float_environment_kept():
+            for call in calls:
+                call()
 
     def time(self, calls: Sequence[Any], conditions: Conditions, count: int) -> list[float]:
         runs, empties = [call.run for call in calls], [call.run_nothing for call in calls]
@@ -70,9 +73,10 @@ class HostDevice:
                 self.copy(destination, source)
             for memory in [self._eviction] if conditions.cold else map(_bytes, conditions.resident):
                 memory[::_CACHE_LINE].max()
-            _nanoseconds(empties)  # brings the interpreter and ctypes back into the cache
-            overheads.append(_nanoseconds(empties))
-            samples.append(_nanoseconds(runs))
+            with float_environment_kept():
+                _nanoseconds(empties)  # brings the interpreter and ctypes back into the cache
+                overheads.append(_nanoseconds(empties))
+                samples.append(_nanoseconds(runs))
         return [max(sample - min(overheads), _CLOCK_STEP_NS) * 1e-9 for sample in samples]
 
 

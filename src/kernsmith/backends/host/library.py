@@ -1,6 +1,5 @@
 """A shared object loaded from memory, and calls into it."""
 
-import contextlib
 import ctypes
 import functools
 import itertools
@@ -15,6 +14,7 @@ import numpy as np
 from kernsmith import dtypes
 from kernsmith.backends.contract import Span, Start
 from kernsmith.backends.host.compiler import NOTHING
+from kernsmith.backends.host.state import float_environment_kept, pin_openmp
 from kernsmith.build import Binary
 from kernsmith.dtypes import DType
 from kernsmith.errors import LaunchError
@@ -22,7 +22,6 @@ from kernsmith.plan import Launch, Operand, Pointer, Value, word_of
 
 _libc = ctypes.CDLL(None)
 _loaded = itertools.count(1)
-_OPENMP_RUNTIMES = ("libgomp.so.1", "libomp.so", "libomp.so.5", "libiomp5.so")
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,8 @@ class Library:
             with open(os.memfd_create("kernsmith-kernel"), "wb") as file:
                 file.write(binary.image)
                 file.flush()
-                self._handle = ctypes.CDLL(f"/proc/self/fd/{detour}{file.fileno()}")
+                with float_environment_kept():  # a library built with -ffast-math flushes subnormals once loaded
+                    self._handle = ctypes.CDLL(f"/proc/self/fd/{detour}{file.fileno()}")
         except OSError as error:
             raise LaunchError(f"the binary does not load: {error}") from None
 
@@ -63,11 +63,9 @@ class Library:
         return lambda stream, words: function(*[convert(words) for convert in converters])
 
     def unload(self) -> None:
-        # An OpenMP runtime's threads outlive the kernel, and would crash if their code were unmapped.
-        for runtime in _OPENMP_RUNTIMES:
-            with contextlib.suppress(OSError):
-                ctypes.CDLL(runtime, os.RTLD_NOLOAD | os.RTLD_NODELETE)
-        _libc.dlclose(ctypes.c_void_p(self._handle._handle))
+        pin_openmp()  # its threads outlive the kernel, and would crash if their code were unmapped
+        with float_environment_kept():
+            _libc.dlclose(ctypes.c_void_p(self._handle._handle))
 
 
 def _function_at(address: int | None) -> Callable[..., None]:

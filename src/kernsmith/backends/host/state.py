@@ -1,0 +1,67 @@
+"""What a C function can change in the process that runs it, and how that is undone."""
+
+import contextlib
+import ctypes
+import functools
+import os
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+_libc = ctypes.CDLL(None)
+_OPENMP_RUNTIMES = ("libgomp.so.1", "libomp.so", "libomp.so.5", "libiomp5.so")
+_Environment = ctypes.c_uint64 * 16  # room for any platform's fenv_t
+
+
+@contextlib.contextmanager
+def float_environment_kept() -> Iterator[None]:
+    """Puts back this thread's rounding mode, traps and flushing of subnormals to zero."""
+    saved = _float_environment()
+    try:
+        yield
+    finally:
+        _libc.fesetenv(saved)
+
+
+def pin_openmp() -> list[str]:
+    """Keeps the OpenMP runtimes that are loaded for good, and returns their names."""
+    names = []
+    for name in _OPENMP_RUNTIMES:
+        with contextlib.suppress(OSError):
+            ctypes.CDLL(name, os.RTLD_NOLOAD | os.RTLD_NODELETE)
+            names.append(name)
+    return names
+
+
+def reset_openmp() -> None:
+    """Gives OpenMP the settings that it started with, and its threads this one's floating-point environment."""
+    for name in pin_openmp():
+        runtime, settings = _openmp(name)
+        for setting, values in settings.items():
+            getattr(runtime, f"omp_set_{setting}")(*values)
+        # Threads that a team leaves out are ended, except by a team of one.
+        runtime.GOMP_parallel(_libc.fesetenv, _float_environment(), max(2, *settings["num_threads"]), 0)
+
+
+def _float_environment() -> object:
+    environment = _Environment()
+    _libc.fegetenv(environment)
+    return environment
+
+
+@functools.cache
+def _openmp(name: str) -> tuple[ctypes.CDLL, dict[str, tuple[int, ...]]]:
+    runtime = ctypes.CDLL(name)
+
+    def settings() -> dict[str, tuple[int, ...]]:
+        kind, chunk = ctypes.c_int(), ctypes.c_int()
+        runtime.omp_get_schedule(ctypes.byref(kind), ctypes.byref(chunk))
+        return {
+            "num_threads": (runtime.omp_get_max_threads(),),
+            "dynamic": (runtime.omp_get_dynamic(),),
+            "max_active_levels": (runtime.omp_get_max_active_levels(),),
+            "schedule": (kind.value, chunk.value),
+        }
+
+    # Each thread has its own settings, and a static constructor may have changed this one's already.
+    with ThreadPoolExecutor(1) as fresh:
+        return runtime, fresh.submit(settings).result()
