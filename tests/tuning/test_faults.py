@@ -136,3 +136,8 @@ def test_an_argument_that_is_a_pointer_in_only_some_configurations_costs_those()
     kernel = kit.kernel("c", "y[i] = 1;", "float *y, T z, int n", space={"T": ["float", "float *"]})
     result = kit.tune(kernel, [np.zeros(1, np.float32), np.ones(1, np.float32), 1], expect={"y": 1})
     assert kit.statuses("T", result) == {"float": "ok", "float *": "launch_error"}
+
+
+def test_a_static_constructor_that_spins_is_a_timeout():
+    kernel = kit.kernel("c++", preamble=f"{kit.BUSY}int slow = (busy(P % 2 * 4e6), 0);\n", space={"P": range(3)})
+    assert kit.statuses("P", kit.tune(kernel, timeout=0.5)) == {0: "ok", 1: "timeout", 2: "ok"}

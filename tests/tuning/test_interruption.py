@@ -70,3 +70,15 @@ def test_tuning_works_from_a_thread_and_from_any_directory(tmp_path):
         from concurrent.futures import ThreadPoolExecutor
         print(ThreadPoolExecutor().submit(kit.tune, kit.kernel("c")).result().verified)"""
     assert kit.run_script(code, cwd=tmp_path) == "True\n"
+
+
+def test_a_worker_in_a_static_constructor_dies_with_its_parent(tmp_path):
+    scratch, begun = tmp_path / "tmp", tmp_path / "begun"
+    scratch.mkdir()
+    preamble = f'#include <stdio.h>\n{kit.BUSY}int slow = (fopen("{begun}", "w"), busy(6e6), 0);\n'
+    run = f"kit.tune(kit.kernel('c++', preamble={preamble!r}))"
+    process = kit.start_script(run, env=os.environ | {"TMPDIR": str(scratch)})
+    kit.wait_until(begun.exists)
+    process.kill()
+    process.communicate()
+    kit.wait_until(lambda: not processes_using(scratch), seconds=3)

@@ -18,10 +18,20 @@ from kernsmith.measure.sampling import StoppingRule, sample
 from kernsmith.plan import Launch, Plan, Pointer
 
 Status: TypeAlias = Literal["ok", "compile_error", "launch_error", "wrong", "crash", "timeout"]
-#: Told the seconds within which the kernel must next be heard from, or None when it has stopped running.
-Watchdog: TypeAlias = Callable[[float | None], None]
 
 _LOADED_MODULES = 8  # enough for the finalists, which take turns
+_LEAST_LOADING_S = 1.0  # a timeout that suits a fast kernel is too short for the libraries that it links
+
+
+@dataclass(frozen=True)
+class Loading:
+    """A limit on loading a binary and unloading an earlier one, where that runs their code."""
+
+    seconds: float
+
+
+#: Told the seconds within which the kernel must next be heard from, or None when it has stopped running.
+Watchdog: TypeAlias = Callable[[float | Loading | None], None]
 
 
 @dataclass(frozen=True)
@@ -45,8 +55,9 @@ class Measurement:
 
 
 class Bench:
-    def __init__(self, device: Device, arena: Arena, watchdog: Watchdog) -> None:
-        self._device, self._arena, self._watchdog = device, arena, watchdog
+    def __init__(self, device: Device, arena: Arena, watchdog: Watchdog, on_host: bool = False) -> None:
+        """`on_host`: loading runs static constructors. Elsewhere it may compile, which `timeout` does not limit."""
+        self._device, self._arena, self._watchdog, self._on_host = device, arena, watchdog, on_host
         self._slots, self._regions = arena.layout.slots, arena.layout.regions
         self._pristine = [device.hold(arena.region(Section.INPUT, i)) for i in range(len(self._regions))]
         self._working = [device.allocate(region.nbytes) for region in self._regions]
@@ -71,7 +82,9 @@ class Bench:
             return Measurement("launch_error", str(error))
 
     def _measure(self, plan: Plan, binaries: Sequence[Binary], request: Request) -> Measurement:
-        calls = [self._bind(launch, binary) for launch, binary in zip(plan.launches, binaries, strict=True)]
+        loading = Loading(max(request.timeout_s, _LEAST_LOADING_S))
+        with self._watched(loading) if self._on_host else contextlib.nullcontext():
+            calls = [self._bind(launch, binary) for launch, binary in zip(plan.launches, binaries, strict=True)]
         run_s = self._run_once(calls, request.timeout_s)  # the warm-up as well
         if request.check and (complaint := (overrun := self._check_guards()) or self._check_outputs()):
             self._refresh()
@@ -117,8 +130,8 @@ class Bench:
         return run_s
 
     @contextlib.contextmanager
-    def _watched(self, seconds: float) -> Iterator[None]:
-        self._watchdog(seconds)
+    def _watched(self, limit: float | Loading) -> Iterator[None]:
+        self._watchdog(limit)
         yield
         self._watchdog(None)
 

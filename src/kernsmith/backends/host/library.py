@@ -21,6 +21,10 @@ from kernsmith.errors import LaunchError
 from kernsmith.plan import Launch, Operand, Pointer, Value, word_of
 
 _libc = ctypes.CDLL(None)
+# Called as foreign functions, these release the GIL, so a static constructor stops no other thread.
+_dlopen = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p, ctypes.c_int)(("dlopen", _libc))
+_dlsym = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p, ctypes.c_char_p)(("dlsym", _libc))
+_dlerror = ctypes.CFUNCTYPE(ctypes.c_char_p)(("dlerror", _libc))
 _loaded = itertools.count(1)
 
 
@@ -42,19 +46,17 @@ class Library:
             with open(os.memfd_create("kernsmith-kernel"), "wb") as file:
                 file.write(binary.image)
                 file.flush()
-                with float_environment_kept():  # a library built with -ffast-math flushes subnormals once loaded
-                    self._handle = ctypes.CDLL(f"/proc/self/fd/{detour}{file.fileno()}")
+                self._handle = _open(f"/proc/self/fd/{detour}{file.fileno()}")
         except OSError as error:
             raise LaunchError(f"the binary does not load: {error}") from None
 
     def function(self, symbol: str) -> Callable[..., None]:
-        address = ctypes.c_void_p.in_dll(self._handle, self._names[symbol]).value
-        return _function_at(address)
+        return _function_at(ctypes.c_void_p.from_address(self._address(self._names[symbol])).value)
 
     def bind(self, launch: Launch, arrays: Mapping[int, Span]) -> Call:
         addresses = {position: span.memory.ctypes.data + span.offset for position, span in arrays.items()}
         arguments = [_to_ctypes(operand, addresses) for operand in launch.operands]
-        nothing = _function_at(ctypes.addressof(ctypes.c_char.in_dll(self._handle, NOTHING)))
+        nothing = _function_at(self._address(NOTHING))
         return Call(*(functools.partial(f, *arguments) for f in (self.function(launch.entry), nothing)))
 
     def prepare(self, launch: Launch, codes: Sequence[str]) -> Start:
@@ -65,7 +67,19 @@ class Library:
     def unload(self) -> None:
         pin_openmp()  # its threads outlive the kernel, and would crash if their code were unmapped
         with float_environment_kept():
-            _libc.dlclose(ctypes.c_void_p(self._handle._handle))
+            _libc.dlclose(ctypes.c_void_p(self._handle))
+
+    def _address(self, name: str) -> int:
+        if not (address := _dlsym(self._handle, name.encode())):
+            raise LaunchError(f"the binary does not export {name}")
+        return int(address)
+
+
+def _open(path: str) -> int:
+    with float_environment_kept():  # a library built with -ffast-math flushes subnormals once loaded
+        if not (handle := _dlopen(path.encode(), os.RTLD_NOW | os.RTLD_LOCAL)):
+            raise OSError(os.fsdecode(_dlerror() or b"dlopen failed"))
+    return int(handle)
 
 
 def _function_at(address: int | None) -> Callable[..., None]:

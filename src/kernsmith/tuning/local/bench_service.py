@@ -15,10 +15,11 @@ class BenchService:
         self._watchdog = notify
 
     def open(self, backend: str, device: int | str | None) -> None:
-        self._device = get_backend(backend).open(find_device(backend, device))
+        info = find_device(backend, device)
+        self._device, self._on_host = get_backend(backend).open(info), info.platform == "host"
 
     def stage(self, descriptor: int, layout: Layout) -> None:
-        self._bench = Bench(self._device, Arena(descriptor, layout, [Section.OUTPUT]), self._watchdog)
+        self._bench = Bench(self._device, Arena(descriptor, layout, [Section.OUTPUT]), self._watchdog, self._on_host)
 
     def expect(self, tolerances: Mapping[int, Tolerance]) -> None:
         self._bench.expect(tolerances)

@@ -10,7 +10,7 @@ from kernsmith.build import Binary
 from kernsmith.comparison import Tolerance
 from kernsmith.errors import DeviceError, shorten
 from kernsmith.measure.arena import Arena, Layout, Section
-from kernsmith.measure.bench import Measurement, Request
+from kernsmith.measure.bench import Loading, Measurement, Request
 from kernsmith.plan import Plan
 from kernsmith.tuning.local.child import Child, ChildDied
 
@@ -28,6 +28,7 @@ class Worker:
         self._memory = os.memfd_create("kernsmith-arguments")
         self._setup: list[tuple[object, ...]] = [("open", backend, device)]
         self._task: tuple[Plan, Sequence[Binary], Request] | None = None
+        self._loading: Loading | None = None
         self.deadline = math.inf
         self._start()
 
@@ -77,6 +78,11 @@ class Worker:
             return None
         if self.starting or self._task is None:
             raise DeviceError(f"the device did not open within {_PATIENCE_S:g} s")
+        if self._loading and self._trials > 1:  # an earlier binary's destructor may be what hangs
+            self._start_over()
+            return None
+        if self._loading:
+            return self._finish(Measurement("timeout", f"still loading after {self._loading.seconds:g} s"))
         limit_s = self._task[2].timeout_s if self._running else _PATIENCE_S
         return self._finish(Measurement("timeout", f"still running after {limit_s:g} s"))
 
@@ -111,8 +117,15 @@ class Worker:
         self._watch(None)
         self._child.call(str(call[0]), *call[1:])
 
-    def _watch(self, seconds: float | None) -> None:
-        self._running = seconds is not None
+    def _start_over(self) -> None:
+        task = self._task
+        self.restart()
+        if task:
+            self.begin(*task)
+
+    def _watch(self, limit: float | Loading | None) -> None:
+        self._loading, seconds = (limit, limit.seconds) if isinstance(limit, Loading) else (None, limit)
+        self._running = not (limit is None or self._loading)
         self.deadline = time.monotonic() + (_PATIENCE_S if seconds is None else seconds)
 
     def _finish(self, measurement: Measurement) -> Measurement:
@@ -123,14 +136,11 @@ class Worker:
         return measurement if measurement.status == "ok" else replace(measurement, log=measurement.log or output)
 
     def _died(self, death: ChildDied) -> Measurement | None:
-        task = self._task
         if self.starting and not self._trials:
             raise DeviceError(f"the worker process {death.how} while starting\n{death.output}".strip())
-        if task is None or self.starting or (not self._running and self._trials > 1):
+        if self._task is None or self.starting or (not self._running and self._trials > 1):
             # No kernel was running, so an earlier one may have done the damage. A new process decides.
-            self.restart()
-            if task:
-                self.begin(*task)
+            self._start_over()
             return None
         last_words = "".join(f": {shorten(line, 300)}" for line in death.output.splitlines()[-1:])
         reason = f"the process {death.how}{last_words}"
