@@ -111,3 +111,8 @@ def test_layouts_are_unknown_once_packing_is_changed(pragma):
         {pragma}
         namespace ns {{ struct B {{ char c; int i; }}; typedef float real; void k(A a, B b, real r) {{}} }}"""
     assert [each.type.dtype is None for each in read(source)[1].parameters] == [False, True, False]
+
+
+def test_a_parameter_that_only_a_pragma_operator_reads_is_defined():
+    unit, _ = read('void k(int n) { _Pragma("omp parallel num_threads(NT)") {} }', backend="c", NT=2, UNUSED=1)
+    assert unit.defines == (("NT", "2"),)

@@ -18,7 +18,7 @@ from kernsmith.kernel.arguments import Arguments, Matched, Pairs
 from kernsmith.kernel.signature import Signature, SignatureReader
 from kernsmith.kernel.source import Snapshot, checked_source, take_snapshot
 from kernsmith.kernel.syntax.ctype import spell_value
-from kernsmith.kernel.syntax.tokens import tokenize
+from kernsmith.kernel.syntax.tokens import mentions, tokenize
 from kernsmith.plan import Launch, Plan
 from kernsmith.space.restriction import NamedValues, Restriction, UnknownName, WatchedValues, make_restriction
 from kernsmith.values import Config, show
@@ -91,7 +91,7 @@ class Planner:
         left_out = set(reader.template_names)
         if not snapshot.has_unseen_code and "##" not in reader.words:
             # A parameter that nothing reads, as when only the grid does, needs no binary of its own.
-            left_out |= config.keys() - reader.words - {w for text in texts.values() for w in tokenize(text)}
+            left_out |= config.keys() - reader.words - mentions(tokenize(" ".join(texts.values())))
         defines = {name: text for name, text in texts.items() if name not in left_out} | dict(signature.defines)
         symbols = (signature.entry, *kernel._constants)
         siblings = () if snapshot.has_unseen_code and reader.tests_unseen_macros(texts) else signature.siblings

@@ -12,7 +12,7 @@ from kernsmith.kernel.syntax import declarations
 from kernsmith.kernel.syntax.ctype import CType, resolve, spell_value
 from kernsmith.kernel.syntax.declarations import Declaration, Parameter
 from kernsmith.kernel.syntax.preprocess import Preprocessor, TooComplex
-from kernsmith.kernel.syntax.tokens import Piece, closing, spell, split, split_pieces, tokenize
+from kernsmith.kernel.syntax.tokens import Piece, closing, mentions, spell, split, split_pieces, tokenize
 
 _CPP = {"__cplusplus": "201703L"}
 _PREDEFINED = {
@@ -55,7 +55,7 @@ class SignatureReader:
     @cached_property
     def words(self) -> frozenset[str]:
         """Every token of the source and its headers."""
-        return frozenset(token for piece in self._pieces for token in piece.tokens)
+        return mentions(token for piece in self._pieces for token in piece.tokens)
 
     @cached_property
     def template_names(self) -> frozenset[str]:

@@ -1,7 +1,7 @@
 """Source text as directives and tokens."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 _LITERAL = r"""R"(\w*)\(.*?\)\1"|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n]){1,8}'"""
@@ -27,6 +27,13 @@ def blank_comments(text: str) -> str:
 
 def tokenize(text: str) -> list[str]:
     return [match[0] for match in _TOKEN.finditer(text)]
+
+
+def mentions(tokens: Iterable[str]) -> frozenset[str]:
+    """The tokens, and the words in their strings if `_Pragma` may turn those into code."""
+    found = frozenset(tokens)
+    strings = (token for token in found if token.endswith('"') and "_Pragma" in found)
+    return found.union(word for string in strings for word in re.findall(r"\w+", string))
 
 
 def split_pieces(text: str) -> list[Piece]:
