@@ -3,6 +3,7 @@
 import codecs
 
 import kit
+import numpy as np
 import pytest
 
 import kernsmith as ks
@@ -83,3 +84,51 @@ def test_unreadable_sources_are_named(tmp_path, monkeypatch):
     monkeypatch.setattr(source_module, "MAX_BYTES", 10)
     with pytest.raises(ks.UsageError, match="in all"):
         unit_of(kit.kernel("c"))
+
+
+HELPERS = """template <int N> int times(int v) { return N * v; }
+template <typename T> struct Box { T a, b; Box(T v) : a{v}, b{T(1)} { a *= T(b); } };
+#define TWICE (2 * N)
+"""
+#: Each sets y[0] to 4 * N, or does not compile.
+SHARING_A_NAME = [
+    "KERNEL k(T *y) { *y = times<N>(1) + times<3>(N) + Box<T>(0).a + Box<char>(0).a; }",
+    "KERNEL k(float *y) {\n#if N == 1\n*y = 4;\n#elif TWICE == 4\n*y = times<8>(1);\n#endif\n}",
+    "template <int N> KERNEL k(float *y) {\n#if N == 1\n*y = 4;\n#elif TWICE == 4\n*y = 2 * TWICE;\n#endif\n}",
+    "#if TWICE\ntemplate <int N> __attribute__((aligned(TWICE * 8))) KERNEL k(float *y) { *y = 4 * N; }\n#endif",
+    "template <int M = 2> KERNEL k(T *y) { *y = times<M>(DOUBLED); }",
+]
+
+
+def sharing_a_name(backend, code, preamble=HELPERS):
+    source = preamble + code.replace("KERNEL", "__global__ void" if backend == "cuda" else "void")
+    space, defines = {"N": [1, 2]}, {"T": np.float32, "DOUBLED": "(N + N)"}
+    return ks.Kernel(source, "k", backend=backend, space=space, defines=defines, block=1, grid=1)
+
+
+@pytest.mark.parametrize("code", SHARING_A_NAME)
+def test_a_parameter_may_share_its_name_with_a_templates(code):
+    kernel, y = sharing_a_name("c++", code), np.zeros(1, np.float32)
+    for n in (1, 2):
+        kernel.using(N=n)(y)
+        assert y[0] == 4 * n
+
+
+@pytest.mark.parametrize("code", SHARING_A_NAME)
+def test_a_shared_name_reaches_cuda_too(code, nvrtc):
+    planner = Planner(sharing_a_name("cuda", code + "\n#if N != 2\n#error unseen\n#endif"))
+    assert nvrtc.compile(planner.specialise({"N": 2})[0], "sm_75").image
+
+
+def test_a_shared_name_keeps_line_numbers_and_the_keys_of_plain_templates():
+    with pytest.raises(ks.CompileError, match="<k>:5:"):
+        sharing_a_name("c++", "void k(T *y) { *y = N;\n nonsense; }").using(N=1)(np.zeros(1, np.float32))
+    code = "struct Shape { int M, N; };\ntemplate <int N> void k(float *y) { *y = TWICE + times<N>(1); }"
+    unit = Planner(ks.Kernel(HELPERS + code, "k", backend="c++")).specialise({"N": 1})[0]
+    assert (unit.sources.main.text, unit.defines) == (HELPERS + code, ())
+
+
+def test_a_macro_that_means_both_the_parameter_and_a_templates_is_refused():
+    kernel = sharing_a_name("c++", "template <int N> int f() { return TWICE; }\nvoid k(T *y) { *y = TWICE; }")
+    with pytest.raises(ks.UsageError, match="the macro TWICE mentions N"):
+        Planner(kernel).specialise({"N": 1})

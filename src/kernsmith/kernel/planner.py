@@ -16,8 +16,9 @@ from kernsmith.errors import CompileError, KernsmithError, LaunchError, UsageErr
 from kernsmith.files import stamp
 from kernsmith.kernel.arguments import Arguments, Matched, Pairs
 from kernsmith.kernel.signature import Signature, SignatureReader
-from kernsmith.kernel.source import Snapshot, checked_source, take_snapshot
+from kernsmith.kernel.source import Snapshot, aliased, checked_source, take_snapshot
 from kernsmith.kernel.syntax.ctype import spell_value
+from kernsmith.kernel.syntax.templates import alias
 from kernsmith.kernel.syntax.tokens import mentions, tokenize
 from kernsmith.plan import Launch, Plan
 from kernsmith.space.restriction import NamedValues, Restriction, UnknownName, WatchedValues, make_restriction
@@ -44,6 +45,7 @@ class Planner:
     def __init__(self, kernel: "Kernel") -> None:
         self.kernel = kernel
         self._read = lru_cache(maxsize=16)(self._read_source)
+        self._aliased = lru_cache(maxsize=16)(self._alias_source)
         self._requirements = lru_cache(maxsize=16)(self._parse_requirements)
         self.stamps: dict[str, object] = {}  # of the files read so far
 
@@ -80,9 +82,7 @@ class Planner:
     def specialise(self, config: Config, dtypes: Sequence[DType | None] = ()) -> tuple[Unit, Signature]:
         """What to compile. `dtypes` are the array arguments', for template types that nothing else gives."""
         kernel = self.kernel
-        snapshot, reader = self._read(self._source(config))
-        values = {name: value for name, value in (kernel._defines | config).items() if value is not None}
-        texts = kernel._options.defines | {n: spell_value(v, kernel._language) for n, v in values.items()}
+        snapshot, reader, texts = self._prepare(self._source(config), config)
         signature = reader.read(texts, dtypes)
         if signature.parameters is None and not snapshot.sources.salt:
             reader.require_kernel(texts)
@@ -95,9 +95,8 @@ class Planner:
         defines = {name: text for name, text in texts.items() if name not in left_out} | dict(signature.defines)
         symbols = (signature.entry, *kernel._constants)
         siblings = () if snapshot.has_unseen_code and reader.tests_unseen_macros(texts) else signature.siblings
-        return Unit(
-            snapshot.sources, tuple(sorted(defines.items())), kernel._options.rest, symbols, siblings
-        ), signature
+        unit = Unit(snapshot.sources, tuple(sorted(defines.items())), kernel._options.rest, symbols, siblings)
+        return unit, signature
 
     def plan(self, config: Config, arguments: Arguments, suitable: bool = False) -> Planned:
         """The grid may be empty, which launches nothing. `suitable` insists on the kernel's requirements."""
@@ -121,6 +120,26 @@ class Planner:
         )
         return Planned(Plan((launch,)), matched.names, known, frozenset(reads), matched.apart)
 
+    def _prepare(self, source: str | Path, config: Config) -> tuple[Snapshot, SignatureReader, dict[str, str]]:
+        """The source, and each value's text. A name that a template also has is given under its alias too."""
+        kernel = self.kernel
+        snapshot, reader = self._read(source)
+        values = {name: value for name, value in (kernel._defines | config).items() if value is not None}
+        texts = kernel._options.defines | {n: spell_value(v, kernel._language) for n, v in values.items()}
+        if names := reader.template_names.intersection(texts):
+            macros = tuple((n, text) for n, text in texts.items() if n not in names and names & {*tokenize(text)})
+            snapshot, reader, rewritten = self._aliased(source, names, macros)
+            words = reader.words.union(*map(tokenize, rewritten.values()))
+            texts |= rewritten | {alias(name): texts[name] for name in names if alias(name) in words}
+        return snapshot, reader, texts
+
+    def _alias_source(
+        self, source: str | Path, names: frozenset[str], macros: tuple[tuple[str, str], ...]
+    ) -> tuple[Snapshot, SignatureReader, dict[str, str]]:
+        before, reader = self._read(source)
+        after, rewritten = aliased(before, names, dict(macros), reader.function)
+        return after, reader if after.texts == before.texts else self._reader(after), rewritten
+
     def _parse_requirements(self, names: tuple[str, ...]) -> list[Restriction]:
         return [make_restriction(c, names, "requirement", "parameter or argument") for c in self.kernel._requires]
 
@@ -141,4 +160,7 @@ class Planner:
         kernel = self.kernel
         snapshot = take_snapshot(source, kernel.name, kernel._options, kernel._language)
         self.stamps |= snapshot.stamps
-        return snapshot, SignatureReader(snapshot.texts, snapshot.sources.main.name, kernel.name, kernel._language)
+        return snapshot, self._reader(snapshot)
+
+    def _reader(self, snapshot: Snapshot) -> SignatureReader:
+        return SignatureReader(snapshot.texts, snapshot.sources.main.name, self.kernel.name, self.kernel._language)

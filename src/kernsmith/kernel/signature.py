@@ -12,7 +12,8 @@ from kernsmith.kernel.syntax import declarations
 from kernsmith.kernel.syntax.ctype import CType, resolve, spell_value
 from kernsmith.kernel.syntax.declarations import Declaration, Parameter
 from kernsmith.kernel.syntax.preprocess import Preprocessor, TooComplex
-from kernsmith.kernel.syntax.tokens import Piece, closing, mentions, spell, split, split_pieces, tokenize
+from kernsmith.kernel.syntax.templates import declared_at
+from kernsmith.kernel.syntax.tokens import Piece, mentions, spell, split, split_pieces, tokenize
 
 _CPP = {"__cplusplus": "201703L"}
 _PREDEFINED = {
@@ -48,6 +49,11 @@ class SignatureReader:
         # Readings, by the macros that each consulted and then by those macros' values.
         self._readings: dict[tuple[str, ...], dict[tuple[str | None, ...], list[Declaration | None]]] = {}
 
+    @property
+    def function(self) -> str:
+        """The kernel's name, without namespaces and template arguments."""
+        return self._path[-1]
+
     @cached_property
     def _pieces(self) -> list[Piece]:
         return [piece for pieces in self._files.values() for piece in pieces]
@@ -62,9 +68,7 @@ class SignatureReader:
         """The names of template parameters anywhere in the source. A macro by such a name would break it."""
         names: set[str] = set()
         for tokens in (piece.tokens for piece in self._pieces if self._language in ("cuda", "c++")):
-            for start in (i for i in range(1, len(tokens)) if tokens[i - 1 : i + 1] == ["template", "<"]):
-                runs = filter(None, split(tokens[start + 1 : closing(tokens, start)]))
-                names.update(word for run in runs for word in split(run, "=")[0][-1:])
+            names.update(name for start in range(len(tokens)) for name in declared_at(tokens, start))
         return frozenset(names)
 
     @cached_property

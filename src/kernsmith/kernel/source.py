@@ -6,7 +6,7 @@ depend on where the files lie, and needs no file system to compile.
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from kernsmith.build import SourceFile, Sources
 from kernsmith.errors import UsageError
 from kernsmith.files import clean_text, decode_text, stamp
 from kernsmith.kernel.options import Options
+from kernsmith.kernel.syntax.templates import with_aliases
 from kernsmith.kernel.syntax.tokens import blank_comments
 
 MAX_BYTES = 64 << 20  # of a source with all its headers
@@ -66,6 +67,27 @@ def take_snapshot(source: str | Path, name: str, options: Options, language: str
         main, *headers = map(_without_templates, (main, *headers))
     sources = Sources(main, tuple(headers), directories, salt)
     return Snapshot(sources, texts, bool(salt) or reader.has_system_headers, reader.stamps)
+
+
+def aliased(
+    snapshot: Snapshot, names: Collection[str], defines: Mapping[str, str], kernel: str
+) -> tuple[Snapshot, dict[str, str]]:
+    """The snapshot and the `defines`, with an alias wherever one of `names` is no template's parameter."""
+    sources = snapshot.sources
+    heads = {name: f"#define {name} " for name in defines}
+    given = {f"<{name}>": heads[name] + text.replace("\n", " ") for name, text in defines.items()}
+    texts = with_aliases(snapshot.texts | given, names, kernel)
+    defines = {name: texts.pop(f"<{name}>").removeprefix(head) for name, head in heads.items()}
+    main, *headers = (replace(file, text=texts[file.name]) for file in (sources.main, *sources.headers))
+    if sources.search_dirs:  # the compiler reads the headers itself, by the names that they were given
+        if any(texts[file] != text for file, text in snapshot.texts.items() if file != main.name):
+            raise UsageError(
+                f"a header reads a parameter ({', '.join(sorted(names))}) whose name a template also has, "
+                "in a source whose includes only the compiler can follow: rename the parameter"
+            )
+        as_written = snapshot.texts | given | {main.name: sources.main.text}
+        main = replace(main, text=with_aliases(as_written, names, kernel)[main.name])
+    return replace(snapshot, sources=replace(sources, main=main, headers=tuple(headers)), texts=texts), defines
 
 
 def _without_templates(file: SourceFile) -> SourceFile:

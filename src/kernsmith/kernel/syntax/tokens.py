@@ -1,7 +1,7 @@
 """Source text as directives and tokens."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 _LITERAL = r"""R"(\w*)\(.*?\)\1"|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n]){1,8}'"""
@@ -27,6 +27,10 @@ def blank_comments(text: str) -> str:
 
 def tokenize(text: str) -> list[str]:
     return [match[0] for match in _TOKEN.finditer(text)]
+
+
+def find_tokens(text: str, start: int, end: int) -> Iterator[re.Match[str]]:
+    return _TOKEN.finditer(text, start, end)
 
 
 def mentions(tokens: Iterable[str]) -> frozenset[str]:
