@@ -42,10 +42,13 @@ class Sources:
     #: directories itself, and `salt` keeps the result from ever being taken for another moment's.
     search_dirs: tuple[str, ...] = ()
     salt: str = ""
+    #: A digest of the files that the compiler reaches through options: other sources, objects, libraries.
+    inputs: str = ""
 
     @cached_property
     def key(self) -> str:
-        return digest(self.main.text, [(header.name, header.text) for header in self.headers], self.salt)
+        headers = [(header.name, header.text) for header in self.headers]
+        return digest(self.main.text, headers, self.salt + self.inputs)
 
     def write_headers(self, directory: Path) -> None:
         for header in self.headers:

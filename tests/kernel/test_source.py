@@ -1,6 +1,7 @@
 """Sources as people save them, their headers, and sources that are made by a function."""
 
 import codecs
+import subprocess
 
 import kit
 import numpy as np
@@ -132,3 +133,29 @@ def test_a_macro_that_means_both_the_parameter_and_a_templates_is_refused():
     kernel = sharing_a_name("c++", "template <int N> int f() { return TWICE; }\nvoid k(T *y) { *y = TWICE; }")
     with pytest.raises(ks.UsageError, match="the macro TWICE mentions N"):
         Planner(kernel).specialise({"N": 1})
+
+
+@pytest.mark.parametrize(
+    ("options", "cc", "preamble"),
+    [
+        ("{0}/f.c", "cc", "int f(void);"),
+        ("{0}/f.o", "cc", "int f(void);"),
+        ("-L {0} -lf", "cc", "int f(void);"),
+        ("-Wl,--whole-archive,{0}/libf.a,--no-whole-archive", "cc", "int f(void);"),
+        ("-idirafter {0}", "cc", "#include <f.c>"),
+        ("", "cc -I{0}", "#include <f.c>"),
+    ],
+)
+def test_a_file_reached_through_an_option_is_part_of_the_key(options, cc, preamble, tmp_path, monkeypatch):
+    monkeypatch.setenv("CC", cc.format(tmp_path))
+    (tmp_path / "f.c").write_text('#include "value.h"\nint f(void) { return VALUE; }')
+    kernel = ks.Kernel(
+        f"{preamble}\nvoid k(int *y) {{ *y = f(); }}", "k", backend="c", options=options.format(tmp_path)
+    )
+    y = np.zeros(1, np.int32)
+    for value in (1, 2):
+        (tmp_path / "value.h").write_text(f"#define VALUE {value}")
+        subprocess.run("cc -fPIC -c f.c && ar rcs libf.a f.o", shell=True, cwd=tmp_path, check=True)
+        kernel.using()(y)
+        assert y[0] == value
+    assert unit_of(kernel).key == unit_of(kernel).key

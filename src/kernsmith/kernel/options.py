@@ -11,7 +11,7 @@ from kernsmith.errors import UsageError
 
 _INCLUDE_FLAGS = ("-I", "-isystem", "-iquote", "--include-path")
 _DEFINE_FLAGS = ("-D", "--define-macro")
-_FORCING_FLAGS = ("-include", "--pre-include", "-imacros")
+FORCING_FLAGS = ("-include", "--pre-include", "-imacros")
 _PATH_VARIABLES = {"c": ("CPATH", "C_INCLUDE_PATH"), "c++": ("CPATH", "CPLUS_INCLUDE_PATH")}
 
 
@@ -20,10 +20,6 @@ class Options:
     include_dirs: tuple[Path, ...]
     defines: dict[str, str]
     rest: tuple[str, ...]
-
-    @property
-    def force_includes(self) -> bool:
-        return any(option.startswith(_FORCING_FLAGS) for option in self.rest)
 
 
 def parse_options(options: str | Iterable[str], include_dirs: Iterable[str | Path], language: str) -> Options:

@@ -6,13 +6,15 @@ depend on where the files lie, and needs no file system to compile.
 
 import os
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kernsmith.build import SourceFile, Sources
+from kernsmith.digest import digest
 from kernsmith.errors import UsageError
 from kernsmith.files import clean_text, decode_text, stamp
+from kernsmith.kernel.inputs import Inputs, contents_digest, find_inputs
 from kernsmith.kernel.options import Options
 from kernsmith.kernel.syntax.templates import with_aliases
 from kernsmith.kernel.syntax.tokens import blank_comments
@@ -53,20 +55,31 @@ def take_snapshot(source: str | Path, name: str, options: Options, language: str
         text, origin, directory = clean_text(source), f"<{name}>", Path.cwd()
         reader.count(len(text), origin)
     main = SourceFile("kernsmith_main", reader.rewrite(text, directory), origin)
-    headers: list[SourceFile] = []
-    while len(headers) < len(reader.found):
-        path, flat_name = reader.found[len(headers)]
-        headers.append(SourceFile(flat_name, reader.rewrite(reader.read(path), path.parent), str(path)))
+    headers, inputs = reader.read_headers(), find_inputs(options, language)
     texts = {file.name: file.text for file in (main, *headers)}
     directories: tuple[str, ...] = ()
     salt = ""
-    if reader.searches or options.force_includes:
+    if reader.searches or inputs.force_includes:
         main, headers = replace(main, text=text), []
         directories, salt = tuple(map(str, (directory, *options.include_dirs))), os.urandom(8).hex()
     if language == "opencl":
         main, *headers = map(_without_templates, (main, *headers))
-    sources = Sources(main, tuple(headers), directories, salt)
-    return Snapshot(sources, texts, bool(salt) or reader.has_system_headers, reader.stamps)
+    outside = _Reader((*options.include_dirs, *inputs.include_dirs))
+    inputs_key = _read_inputs(inputs, texts.values() if inputs.include_dirs else (), directory, outside)
+    sources = Sources(main, tuple(headers), directories, salt, inputs_key)
+    return Snapshot(sources, texts, bool(salt) or reader.has_system_headers, reader.stamps | outside.stamps)
+
+
+def _read_inputs(inputs: Inputs, texts: Iterable[str], directory: Path, reader: "_Reader") -> str:
+    """A digest of the files that the compiler will read for itself; empty if there are none."""
+    for text in texts:
+        reader.rewrite(text, directory)
+    contents = [reader.rewrite(reader.read(path), path.parent) for path in inputs.sources]
+    contents += [header.text for header in reader.read_headers()]
+    for path in inputs.others:
+        reader.stamps[str(path)] = stamp(path)
+        contents.append(contents_digest(path, reader.stamps[str(path)]))
+    return os.urandom(8).hex() if reader.searches else digest(contents) if contents else ""
 
 
 def aliased(
@@ -119,6 +132,14 @@ class _Reader:
         if "\0" in (text := decode_text(data)):
             raise UsageError(f"{path} is not source text: it has NUL bytes (save it as UTF-8)")
         return text
+
+    def read_headers(self) -> list[SourceFile]:
+        """Those found so far, and those that they include."""
+        headers: list[SourceFile] = []
+        while len(headers) < len(self.found):
+            path, flat_name = self.found[len(headers)]
+            headers.append(SourceFile(flat_name, self.rewrite(self.read(path), path.parent), str(path)))
+        return headers
 
     def count(self, nbytes: int, origin: str) -> None:
         self._size += nbytes
