@@ -78,5 +78,11 @@ def hint(word: object, known: Iterable[str]) -> str:
     return f" (choose from {', '.join(choices[:12])}{', ...' if len(choices) > 12 else ''})"
 
 
+def near_miss(word: str, known: Iterable[str]) -> str | None:
+    """The known word that `word` differs from by no more than a slip: its case, or a letter in four."""
+    folded = {choice.lower(): choice for choice in known}
+    return next((folded[close] for close in difflib.get_close_matches(word.lower(), folded, 1, 0.75)), None)
+
+
 def shorten(text: str, limit: int = 100) -> str:
     return text if len(text) <= limit else text[: limit - 3] + "..."

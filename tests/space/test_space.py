@@ -75,7 +75,9 @@ def test_functions_restrict_as_strings_do():
     assert list(space.where(lambda A, limit=6, **p: A * p["B"] <= limit)) == expected
 
 
-@pytest.mark.parametrize("condition", ["BLOK <= 256", lambda BLOK, TILE: True, lambda p: p["BLOK"]])
+@pytest.mark.parametrize(
+    "condition", ["BLOK <= 256", lambda BLOK, TILE: True, lambda p: p["BLOK"], lambda BLOK: BLOK != 1]
+)
 def test_a_misspelt_parameter_gets_its_spelling(condition):
     with pytest.raises(ks.UsageError, match=r"BLOK \(did you mean BLOCK\?\)"):
         len(ks.Space(BLOCK=[64], TILE=[1]).where(condition))
@@ -115,3 +117,9 @@ def test_values_come_as_people_write_them():
 def test_bad_parameters_are_named(parameters, cause):
     with pytest.raises(ks.UsageError, match=cause):
         ks.Space(parameters)
+
+
+def test_the_usual_names_for_the_mapping_are_never_misspellings():
+    space = ks.Space(P=[1, 2], C=1, CFG=1, CONFIG=1, PARAM=1)
+    conditions = [lambda p: p["P"] > 1, lambda c: c, lambda cfg: cfg, lambda config: config, lambda params: params]
+    assert len(space.where(conditions)) == 1

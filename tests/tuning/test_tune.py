@@ -157,3 +157,14 @@ def test_to_pandas():
     frame = kit.tune(kernel, metrics={"us": "time * 1e6"}).to_pandas()
     assert frame[["P", "config.status", "status"]].to_numpy().tolist() == [[1, "x", "wrong"], [2, "x", "ok"]]
     assert frame["us"].isna().tolist() == frame["time"].isna().tolist() == [True, False]
+
+
+def test_a_parameter_that_nothing_reads_gets_its_likely_spelling(recwarn):
+    preamble = "#ifndef TILE\n#define TILE 1\n#endif\ntemplate <int STEP> int blocks();\n"
+    space = {"TIEL": [1, 2], "STEP": [1, 2], "TILES": [1], "BLOCK": [1, 2], "OTHER": [1, 2]}
+    text = kit.source("c++", preamble=preamble)
+    kit.tune(kit.from_source("c++", lambda config: text + " " * config["BLOCK"], space), budget=1)
+    assert [str(each.message).partition("parameter ")[2] for each in recwarn] == [
+        "STEP, so all its values give the same kernel (the source's STEP is a template's own)",
+        "TIEL, so all its values give the same kernel (did you mean TILE?)",
+    ]

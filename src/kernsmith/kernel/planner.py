@@ -21,7 +21,7 @@ from kernsmith.kernel.syntax.ctype import spell_value
 from kernsmith.kernel.syntax.templates import alias
 from kernsmith.kernel.syntax.tokens import mentions, tokenize
 from kernsmith.plan import Launch, Plan
-from kernsmith.space.restriction import NamedValues, Restriction, UnknownName, WatchedValues, make_restriction
+from kernsmith.space.restriction import Restriction, UnknownName, WatchedValues, make_restriction
 from kernsmith.values import Config, show
 
 if TYPE_CHECKING:
@@ -75,6 +75,18 @@ class Planner:
             except (UsageError, CompileError) as error:
                 errors.append(error)
         raise errors[-1]
+
+    def unread(self, config: Config, arguments: Arguments) -> tuple[set[str], set[str]]:
+        """The parameters that nothing in a plan reads, and the source's words that nothing gives a value."""
+        planned = self.plan(config, arguments)
+        reads = set(planned.reads)
+        _, reader, texts = self._prepare(self._source(config, reads), config)
+        words = reader.words | mentions(tokenize(" ".join(texts.values())))
+        reads |= words - reader.template_names.intersection(texts)
+        reads |= {*tokenize(self.kernel.name), *reader.read(texts, arguments.dtypes).template}
+        unread = {name for name in config.keys() - reads if alias(name) not in words}
+        given = {*planned.scope, *texts, reader.function} - unread
+        return unread, {word for word in words - given if word.isidentifier()}
 
     def requirements(self, scope: Mapping[str, Any]) -> list[Restriction]:
         return self._requirements(tuple(scope))
@@ -143,12 +155,14 @@ class Planner:
     def _parse_requirements(self, names: tuple[str, ...]) -> list[Restriction]:
         return [make_restriction(c, names, "requirement", "parameter or argument") for c in self.kernel._requires]
 
-    def _source(self, config: Config) -> str | Path:
+    def _source(self, config: Config, reads: set[str] | None = None) -> str | Path:
         source = self.kernel._source
         if not callable(source):
             return source
         try:
-            return checked_source(source(NamedValues(self.kernel._defines | config)))
+            return checked_source(
+                source(WatchedValues(self.kernel._defines | config, set() if reads is None else reads))
+            )
         except UnknownName as error:
             raise UsageError(f"the source function: {error}") from None
         except KernsmithError:

@@ -34,6 +34,7 @@ class Signature:
     siblings: tuple[str, ...] = ()  # the kernels that can share its build
     #: Template arguments by name, in a language that takes them as defines.
     defines: tuple[tuple[str, str], ...] = ()
+    template: tuple[str, ...] = ()  # the names of its template parameters
 
 
 class SignatureReader:
@@ -133,7 +134,8 @@ class SignatureReader:
             versions.append(reading.resolve(types, self._language))
         siblings = readings[0].siblings if readings[0] else ()
         defines = tuple((name, spell(tokens)) for name, tokens in types.items() if self._language == "opencl")
-        return Signature(entry, _agreed(versions[0], versions[-1]), siblings, defines)
+        template = tuple(each.name for each in readings[0].template) if readings[0] else ()
+        return Signature(entry, _agreed(versions[0], versions[-1]), siblings, defines, template)
 
     def _template_arguments(
         self,

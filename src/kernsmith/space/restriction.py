@@ -1,14 +1,18 @@
 """A condition on parameters, written as a string or a function."""
 
 import inspect
+import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from kernsmith.errors import UsageError, hint
+from kernsmith.errors import UsageError, hint, near_miss
 from kernsmith.expression import Expression, Scope
 
 Condition: TypeAlias = str | Callable[..., Any]
+
+#: What a function's one argument is often called when it stands for all the parameters.
+_MAPPING_NAMES = re.compile(r"[cdmpsx]|cfg|conf(ig(uration)?)?|param(eter)?s|arg(ument)?s|val(ue)?s|scope")
 
 
 @dataclass(frozen=True)
@@ -87,7 +91,8 @@ def _from_function(function: Callable[..., Any], parameters: tuple[str, ...], ro
     plain = [p for p in declared if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
     names = tuple(p.name for p in plain if p.name in parameters)
     unknown = [p.name for p in plain if p.name not in parameters and p.default is p.empty]
-    if len(unknown) == 1 and not names:
+    is_lone = len(unknown) == 1 and not names
+    if is_lone and (_MAPPING_NAMES.fullmatch(unknown[0]) or not near_miss(unknown[0], parameters)):
         return Restriction(label, parameters, lambda scope: function(named(scope)))
     if unknown:
         raise UsageError(f"{label}: no {noun} {unknown[0]}{hint(unknown[0], parameters)}")

@@ -3,13 +3,13 @@
 import functools
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from typing import Any, Literal
 
 import numpy as np
 
 from kernsmith.backends import find_device, get_backend
-from kernsmith.errors import TuningError, UsageError, hint, warn
+from kernsmith.errors import TuningError, UsageError, hint, near_miss, warn
 from kernsmith.kernel.arguments import Arguments
 from kernsmith.kernel.kernel import Kernel
 from kernsmith.kernel.launch.placement import device_of, refuse_capture
@@ -33,6 +33,7 @@ from kernsmith.values import Config, show
 
 _DEFAULT_TIMEOUT_S = 60.0
 _PREFLIGHT_CONFIGS = 200
+_SECOND_LOOKS = 16
 
 
 def tune(
@@ -99,6 +100,7 @@ def tune(
     refuse_capture()
     planner, arguments = Planner(kernel), Arguments(kernel.name, args)
     typical = preflight(planner, arguments)
+    _warn_of_unread(planner, arguments, {name: typical.scope[name] for name in kernel.space.parameters})
     goal.require_names(typical.scope)
     goal.witnesses = _some_configs(kernel.space) if metrics else ()
     suited = [each.given(typical.scope, kernel.space.parameters) for each in planner.requirements(typical.scope)]
@@ -154,6 +156,19 @@ def preflight(planner: Planner, arguments: Arguments) -> Planned:
         except PLANNING_FAILURES as error:
             errors.append(error)
     raise errors[0]
+
+
+def _warn_of_unread(planner: Planner, arguments: Arguments, typical: Config) -> None:
+    """A parameter may be meant for a metric or a system header, so it takes a close word to suspect a slip."""
+    space = planner.kernel.space
+    unread, words = planner.unread(typical, arguments)
+    close = {name: word for name in unread if len(space.parameters[name]) > 1 and (word := near_miss(name, words))}
+    for config in _some_configs(space)[:_SECOND_LOOKS] if close else ():  # a function may read it only sometimes
+        with suppress(*PLANNING_FAILURES):
+            unread &= planner.unread(config, arguments)[0]
+    for name in sorted(unread & close.keys()):
+        cause = f"the source's {name} is a template's own" if close[name] == name else f"did you mean {close[name]}?"
+        warn(f"nothing reads the parameter {name}, so all its values give the same kernel ({cause})")
 
 
 def _some_configs(space: Space) -> list[Config]:
