@@ -12,7 +12,7 @@ from kernsmith.digest import digest
 from kernsmith.errors import shorten
 
 _log = logging.getLogger("kernsmith.cache")
-_DIGESTED = ("the source", "the header ", "the compiler")  # whose values would tell a reader nothing
+_DIGESTED = ("the source", "the header ", "the files", "the compiler")  # whose values would tell a reader nothing
 
 
 def note_name(unit: Unit) -> str:
@@ -24,6 +24,7 @@ def makings(compiler: Compiler, unit: Unit, target: str) -> dict[str, str]:
         "the source": digest(unit.sources.main.text),
         **{f"the header {Path(header.origin).name}": digest(header.text) for header in unit.sources.headers},
         **{f"the define {name}": value for name, value in unit.defines},
+        "the files that the options name": unit.sources.inputs,
         "the symbols": ", ".join(unit.exports),
         "the options": " ".join(unit.options),
         "the compiler": compiler.identity,

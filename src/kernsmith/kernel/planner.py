@@ -1,13 +1,11 @@
 """From a kernel, its arguments and a configuration to a plan."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-
-import numpy as np
 
 from kernsmith.build import Unit
 from kernsmith.digest import digest
@@ -26,8 +24,6 @@ from kernsmith.values import Config, show
 
 if TYPE_CHECKING:
     from kernsmith.kernel.kernel import Kernel
-
-_SOME_CONFIGS = 200
 
 
 @dataclass(frozen=True)
@@ -60,16 +56,10 @@ class Planner:
         geometry = [each.texts for each in (kernel._block, kernel._grid, kernel._cluster, kernel._shared_bytes)]
         return digest(texts, geometry, kernel._options.defines, kernel._options.rest)[:12]
 
-    def some_configs(self) -> Iterator[Config]:
-        """The space's first configuration, and then a few hundred from all over it."""
-        space = self.kernel.space
-        for row in (0, *np.random.default_rng(0).permutation(len(space))[:_SOME_CONFIGS]):
-            yield space._config(space._rows[row].tolist())
-
     def match_any(self, arguments: Arguments, likely: Iterable[Config]) -> Matched:
         """The arguments' names and values, under the first configuration that takes them."""
         errors = []
-        for config in itertools.chain(likely, self.some_configs()):
+        for config in itertools.chain(likely, self.kernel.space._some_configs()):
             try:
                 return arguments.match(self.specialise(config, arguments.dtypes)[1].parameters)
             except (UsageError, CompileError) as error:

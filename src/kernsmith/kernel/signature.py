@@ -68,7 +68,7 @@ class SignatureReader:
     def template_names(self) -> frozenset[str]:
         """The names of template parameters anywhere in the source. A macro by such a name would break it."""
         names: set[str] = set()
-        for tokens in (piece.tokens for piece in self._pieces if self._language in ("cuda", "c++")):
+        for tokens in (piece.tokens for piece in self._pieces if self._language != "c"):
             names.update(name for start in range(len(tokens)) for name in declared_at(tokens, start))
         return frozenset(names)
 

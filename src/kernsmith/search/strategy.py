@@ -1,13 +1,27 @@
 """What a strategy is given and what it must do."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
+from kernsmith.dtypes import Array
 from kernsmith.space import Space
 from kernsmith.values import Config
+
+#: Another run's outcomes: each configuration and its cost. Its parameters and values may differ from ours.
+Prior: TypeAlias = Sequence[tuple[Config, float]]
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What is known before the first trial."""
+
+    #: From rows of value indices to rows of floats: the block's x, y and z; then, where they are known,
+    #: other sizes of the launch. NaN where a configuration has no geometry.
+    geometry: Callable[[Array], Array] | None = None
+    priors: Sequence[Prior] = ()
 
 
 @dataclass(frozen=True)
@@ -15,6 +29,7 @@ class Search:
     space: Space
     rng: np.random.Generator
     budget: int | None  # distinct configurations
+    hints: Hints = field(default_factory=Hints)
 
 
 class Strategy(Protocol):

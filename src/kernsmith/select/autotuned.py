@@ -174,7 +174,7 @@ class Autotuned(Dispatcher):
     def _if_empty(self, arguments: Arguments, placement: Placement) -> tuple[Config, Ready] | None:
         """A call that launches nothing in any configuration has nothing to tune."""
         idle = None
-        for config in self._planner.some_configs():
+        for config in self._kernel.space._some_configs():
             try:
                 planned = self._planner.plan(config, arguments, suitable=True)
             except (ArgumentError, CompileError, LaunchError):

@@ -16,6 +16,7 @@ from kernsmith.space.restriction import Condition, Restriction, make_restriction
 from kernsmith.values import Config
 
 MAX_VALUES = 1_000_000
+_SOME_CONFIGS = 200
 
 #: A configuration as the index of each parameter's value.
 Point: TypeAlias = tuple[int, ...]
@@ -79,6 +80,34 @@ class Space:
     @cached_property
     def _rows(self) -> Array:
         return enumerate_rows(self._parameters, self._restrictions)
+
+    @classmethod
+    def _of(cls, configs: Sequence[Config]) -> "Space":
+        """Exactly these distinct configurations, in this order. Numeric values are sorted."""
+        raise NotImplementedError
+
+    @property
+    def _size(self) -> int | None:
+        """None if the space is too large to count."""
+        return len(self._rows)
+
+    def _sample(self, rng: np.random.Generator, count: int) -> Array:
+        """Distinct valid rows in random order: `count` of them, unless there are fewer or they are hard to find."""
+        rows: Array = self._rows[rng.permutation(len(self._rows))[:count]]
+        return rows
+
+    def _accepts(self, rows: Array) -> Array:
+        """Which of these rows of indices are valid."""
+        return np.array([self._allows(self._config(row)) for row in rows.tolist()], bool)
+
+    def _settled(self, rows: Array) -> Array:
+        """The rows with each parameter that is switched off at its first value."""
+        return rows
+
+    def _some_configs(self) -> Iterator[Config]:
+        """An early configuration, and then a few hundred from all over the space."""
+        yield self._config(self._rows[0].tolist())
+        yield from map(self._config, self._sample(np.random.default_rng(0), _SOME_CONFIGS).tolist())
 
     @cached_property
     def _indices(self) -> dict[str, dict[str, int]]:

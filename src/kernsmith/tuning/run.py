@@ -8,7 +8,7 @@ import numpy as np
 
 from kernsmith.errors import TuningError, UsageError
 from kernsmith.search import registry
-from kernsmith.search.strategy import Search, StrategyFactory
+from kernsmith.search.strategy import Hints, Search, StrategyFactory
 from kernsmith.space import Space
 from kernsmith.tuning import progress, summary
 from kernsmith.tuning.ledger import Ledger
@@ -55,11 +55,12 @@ class Run:
         objective: Objective,
         limits: Limits,
         ledger: Ledger,
+        hints: Hints,
     ) -> None:
         self.ledger = ledger
         self._space, self._objective, self._limits = space, objective, limits
         rng = np.random.default_rng(None if seed is None else whole_number("seed", seed, least=0))
-        search = Search(space, rng, limits.trials)
+        search = Search(space, rng, limits.trials, hints)
         self._strategy_name, self._strategy = registry.choose(strategy, search, timed=limits.seconds is not None)
 
     def finish(self, runner: Runner, subject: Subject, quiet: bool) -> Result:

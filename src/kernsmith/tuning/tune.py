@@ -4,9 +4,8 @@ import functools
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
+from itertools import islice
 from typing import Any, Literal
-
-import numpy as np
 
 from kernsmith.backends import find_device, get_backend
 from kernsmith.errors import TuningError, UsageError, hint, near_miss, warn
@@ -16,8 +15,7 @@ from kernsmith.kernel.launch.placement import device_of, refuse_capture
 from kernsmith.kernel.planner import Planned, Planner
 from kernsmith.measure.arena import lay_out
 from kernsmith.measure.expectation import Baseline, Check, Expectation, Limit
-from kernsmith.search.strategy import StrategyFactory
-from kernsmith.space import Space
+from kernsmith.search.strategy import Hints, StrategyFactory
 from kernsmith.tuning import problem
 from kernsmith.tuning.history import History
 from kernsmith.tuning.journal import Journal
@@ -32,7 +30,6 @@ from kernsmith.tuning.run import Run, Subject, checked_limits, seconds, whole_nu
 from kernsmith.values import Config, show
 
 _DEFAULT_TIMEOUT_S = 60.0
-_PREFLIGHT_CONFIGS = 200
 _SECOND_LOOKS = 16
 
 
@@ -99,12 +96,12 @@ def tune(
     limits, ledger = checked_limits(budget, budget_s, in_flight), Ledger()
     refuse_capture()
     planner, arguments = Planner(kernel), Arguments(kernel.name, args)
-    typical = preflight(planner, arguments)
+    typical = _preflight(planner, arguments)
     _warn_of_unread(planner, arguments, {name: typical.scope[name] for name in kernel.space.parameters})
     goal.require_names(typical.scope)
-    goal.witnesses = _some_configs(kernel.space) if metrics else ()
+    goal.witnesses = list(kernel.space._some_configs()) if metrics else ()
     suited = [each.given(typical.scope, kernel.space.parameters) for each in planner.requirements(typical.scope)]
-    run = Run(kernel.space._narrowed(suited), strategy, seed, goal, limits, ledger)
+    run = Run(kernel.space._narrowed(suited), strategy, seed, goal, limits, ledger, Hints())
     device = device_of(kernel.backend, arguments) if device is None else device
 
     with ExitStack() as cleanup:
@@ -147,10 +144,10 @@ def _timeout_s(given: float | None) -> float:
         raise UsageError(f"KERNSMITH_TIMEOUT must be a number of seconds above 0, not {text!r}") from None
 
 
-def preflight(planner: Planner, arguments: Arguments) -> Planned:
+def _preflight(planner: Planner, arguments: Arguments) -> Planned:
     """A plan for some configuration. A mistake that spoils them all is raised before anything is compiled."""
     errors = []
-    for config in _some_configs(planner.kernel.space):
+    for config in planner.kernel.space._some_configs():
         try:
             return planner.plan(config, arguments)
         except PLANNING_FAILURES as error:
@@ -163,17 +160,12 @@ def _warn_of_unread(planner: Planner, arguments: Arguments, typical: Config) -> 
     space = planner.kernel.space
     unread, words = planner.unread(typical, arguments)
     close = {name: word for name in unread if len(space.parameters[name]) > 1 and (word := near_miss(name, words))}
-    for config in _some_configs(space)[:_SECOND_LOOKS] if close else ():  # a function may read it only sometimes
+    for config in islice(space._some_configs(), _SECOND_LOOKS if close else 0):  # a function may read it sometimes
         with suppress(*PLANNING_FAILURES):
             unread &= planner.unread(config, arguments)[0]
     for name in sorted(unread & close.keys()):
         cause = f"the source's {name} is a template's own" if close[name] == name else f"did you mean {close[name]}?"
         warn(f"nothing reads the parameter {name}, so all its values give the same kernel ({cause})")
-
-
-def _some_configs(space: Space) -> list[Config]:
-    rows = (0, *np.random.default_rng(0).permutation(len(space))[:_PREFLIGHT_CONFIGS])
-    return [space._config(space._rows[row].tolist()) for row in rows]
 
 
 def _run_baseline(runner: LiveRunner, kernel: Kernel, baseline: Baseline) -> None:
