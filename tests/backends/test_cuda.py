@@ -99,7 +99,7 @@ def test_a_tiny_kernel_is_timed_without_the_launch_latency():
 
 
 def test_cold_is_slower_than_warm_for_data_that_fits_in_l2():
-    args, expect = kit.axpy_data(1 << 19)
+    args, expect = kit.axpy_data(1 << 21)
     kernel = kit.kernel("cuda", block=256, grid="ceil_div(n, 256)")
     cold, warm = (kit.tune(kernel, args, expect=expect, l2=l2).best.time for l2 in ("cold", "warm"))
     assert cold > 1.1 * warm

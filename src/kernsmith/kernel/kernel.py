@@ -1,10 +1,10 @@
 """`Kernel`: a source, its open choices and how to launch it."""
 
 import copy
-import marshal
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
+from marshal import dumps
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -105,7 +105,7 @@ class Kernel:
         """
         given = more if config is None else {**config, **more}
         try:
-            key: object = marshal.dumps(given, 2)  # the quickest key that tells 1 from 1.0
+            key: object = dumps(given, 2)  # the quickest key that tells 1 from 1.0
         except ValueError:
             key = repr(given)
         launcher = self._launchers.get(key)

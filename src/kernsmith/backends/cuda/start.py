@@ -53,17 +53,20 @@ def make_start(function: Any, launch: Launch, codes: Sequence[str], device: int)
     # ctypes converts these once here, and not on every call.
     request = (ctypes.byref(config), ctypes.c_void_p.from_param(int(function)), ctypes.byref(parameters), None)
     pack, send, lock = layout.pack_into, library().cuLaunchKernelEx, threading.Lock()
+    acquire, release = lock.acquire, lock.release  # in half the time of `with`
 
     def start(stream: int, words: Sequence[Any], kept: object = kept) -> None:
-        with lock:
+        acquire()
+        try:
             pack(packed, 0, *words)
             config.stream = stream
-            status = send(*request)
-            if not status:
+            if not (status := send(*request)):
                 return
             if status in _NOT_CURRENT:  # a new thread, or another device's context: cheaper to learn so than to ask
                 with entered(device):
                     status = send(*request)
+        finally:
+            release()
         if status:
             raise LaunchError(f"the launch of {launch.entry} was refused: {explain(status)}")
 

@@ -54,8 +54,8 @@ def make_ready(planned: Planned, arguments: Arguments, placement: Placement) -> 
     if hosted and placement.copier:
         start = staging.copying(start, placement.copier, hosted, plan.written)
     by_address = [(a, b) for a, b in planned.apart if not (views[a].opencl or views[b].opencl)]
-    if by_address := [(a, b) for a, b in by_address if views[a].spec.size and views[b].spec.size]:
-        start = _kept_apart(start, [(a, b, views[a].spec.nbytes, views[b].spec.nbytes) for a, b in by_address])
+    if sizes := [(a, b, views[a].spec.nbytes, -views[b].spec.nbytes) for a, b in by_address]:
+        start = _kept_apart(start, tuple(pair for pair in sizes if all(pair[2:])))
     if borrowed := [p for p in plan.pointers if not probes.gives_address(type(arguments.values[p]))]:
         apart = planned.apart
         start = staging.borrowing(start, borrowed, lambda now: _require_apart(now, apart))
@@ -86,8 +86,8 @@ def _in_turn(starts: Sequence[Start]) -> Start:
 
 def _kept_apart(start: Start, pairs: Sequence[tuple[int, int, int, int]]) -> Start:
     def run(stream: Any, words: Sequence[Any]) -> None:
-        for first, second, first_bytes, second_bytes in pairs:
-            if -second_bytes < words[second] - words[first] < first_bytes:
+        for first, second, above, below in pairs:
+            if below < words[second] - words[first] < above:
                 raise Aliased
         start(stream, words)
 
