@@ -6,25 +6,21 @@ distinct combination of the values that it reads.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from kernsmith.dtypes import Array
 from kernsmith.errors import UsageError
+from kernsmith.space.parameters import Parameters, index_dtype
 from kernsmith.space.restriction import Restriction, UnknownName
 from kernsmith.values import show
 
 MAX_ROWS = 20_000_000
 
-Parameters: TypeAlias = Mapping[str, Sequence[Any]]
 Columns: TypeAlias = dict[str, Array]
 _REJECTED, _ACCEPTED, _RAISED = 0, 1, 2
-
-
-def index_dtype(parameters: Parameters) -> np.dtype[Any]:
-    return np.min_scalar_type(max(map(len, parameters.values()), default=1))
 
 
 def enumerate_rows(parameters: Parameters, restrictions: Sequence[Restriction]) -> Array:
@@ -54,6 +50,14 @@ def enumerate_rows(parameters: Parameters, restrictions: Sequence[Restriction]) 
         for row in np.flatnonzero(_judge(restriction, parameters, columns, count) == _RAISED)[:1]:
             _explain(restriction, {name: parameters[name][columns[name][row]] for name in restriction.names})
     return np.stack(list(columns.values()), axis=1) if columns else np.zeros((1, 0), dtype)
+
+
+def filter_rows(parameters: Parameters, restrictions: Sequence[Restriction], rows: Array) -> Array:
+    for restriction in restrictions:
+        rows = rows[_judge(restriction, parameters, dict(zip(parameters, rows.T, strict=True)), len(rows)) == _ACCEPTED]
+        if not len(rows):
+            raise UsageError(f"{restriction.label} leaves the space empty: no configuration satisfies it")
+    return rows
 
 
 def _judge(restriction: Restriction, parameters: Parameters, columns: Columns, count: int) -> Array:

@@ -1,8 +1,7 @@
 """`Space`: named parameters, each with its values, and restrictions on their combinations."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import islice
 from types import MappingProxyType
 from typing import Any, TypeAlias
 
@@ -11,11 +10,14 @@ import numpy as np
 from kernsmith import values
 from kernsmith.dtypes import Array
 from kernsmith.errors import UsageError, hint
-from kernsmith.space.enumeration import enumerate_rows
+from kernsmith.space.enumeration import enumerate_rows, filter_rows
+from kernsmith.space.listing import Listing
+from kernsmith.space.parameters import checked_value, list_values
 from kernsmith.space.restriction import Condition, Restriction, make_restriction
 from kernsmith.values import Config
 
-MAX_VALUES = 1_000_000
+__all__ = ["Point", "Space", "checked_value"]
+
 _SOME_CONFIGS = 200
 
 #: A configuration as the index of each parameter's value.
@@ -34,8 +36,9 @@ class Space:
         if not isinstance(parameters, Mapping | None):
             raise UsageError(f"a space takes a mapping from names to values, not {type(parameters).__name__}")
         given = {**(parameters or {}), **more}
-        self._parameters = {name: _list_values(name, choices) for name, choices in given.items()}
+        self._parameters = {name: list_values(name, choices) for name, choices in given.items()}
         self._restrictions: tuple[Restriction, ...] = ()
+        self._listing: Listing | None = None
 
     @property
     def parameters(self) -> Mapping[str, tuple[Any, ...]]:
@@ -75,16 +78,22 @@ class Space:
             return self
         narrower = Space()
         narrower._parameters, narrower._restrictions = self._parameters, (*self._restrictions, *restrictions)
+        narrower._listing = self._listing
         return narrower
 
     @cached_property
     def _rows(self) -> Array:
+        if self._listing:
+            return filter_rows(self._parameters, self._restrictions, self._listing.rows)
         return enumerate_rows(self._parameters, self._restrictions)
 
     @classmethod
     def _of(cls, configs: Sequence[Config]) -> "Space":
         """Exactly these distinct configurations, in this order. Numeric values are sorted."""
-        raise NotImplementedError
+        space = cls()
+        space._listing = Listing(configs)
+        space._parameters = dict(space._listing.parameters)
+        return space
 
     @property
     def _size(self) -> int | None:
@@ -131,6 +140,8 @@ class Space:
             return None
 
     def _allows(self, config: Config) -> bool:
+        if self._listing and ((point := self._point(config)) is None or not self._listing.holds(np.array([point]))[0]):
+            return False
         try:
             return all(restriction.holds(config) for restriction in self._restrictions)
         except Exception:
@@ -145,26 +156,3 @@ class Space:
         if missing:
             raise UsageError(f"{what}: give a value for {', '.join(missing)}")
         return {n: checked_value(n, given.get(n, choices[0])) for n, choices in self._parameters.items()}
-
-
-def checked_value(name: object, value: object) -> Any:
-    if not (isinstance(name, str) and name.isidentifier()):
-        raise UsageError(f"parameter {name!r}: a name is letters, digits and underscores, as in C")
-    try:
-        return values.normalise(value)
-    except TypeError as error:
-        raise UsageError(f"parameter {name}: {error}") from None
-
-
-def _list_values(name: str, choices: Any) -> tuple[Any, ...]:
-    is_one = isinstance(choices, str | type | np.dtype) or getattr(choices, "ndim", None) == 0
-    if is_one or not isinstance(choices, Iterable):
-        choices = [choices]
-    listed = [checked_value(name, value) for value in islice(choices, MAX_VALUES + 1)]
-    if not listed:
-        raise UsageError(f"parameter {name} has no values")
-    if len(listed) > MAX_VALUES:
-        raise UsageError(f"parameter {name} has too many values (over {MAX_VALUES:,})")
-    if isinstance(choices, Set):  # a set's order differs between processes
-        listed.sort(key=lambda value: (value if isinstance(value, int | float) else 0, repr(value)))
-    return tuple({values.identity(value): value for value in listed}.values())
