@@ -1,0 +1,90 @@
+"""What Kernel Tuner's caches and T4 results have in common: block sizes, failures, metrics."""
+
+import math
+import statistics
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from kernsmith import values
+from kernsmith.errors import shorten
+from kernsmith.formats.recording import Entry
+from kernsmith.measure.bench import Status
+from kernsmith.plan import Dim3
+from kernsmith.values import Config
+
+#: By T4's "invalidity".
+FAILURES: dict[str, tuple[Status, str]] = {
+    "compile": ("compile_error", "recorded as failing to compile"),
+    "runtime": ("launch_error", "recorded as failing to run"),
+    "constraints": ("launch_error", "recorded as invalid"),
+    "correctness": ("wrong", "recorded as giving wrong outputs"),
+    "timeout": ("timeout", "recorded as running too long"),
+}
+#: Kernel Tuner writes one of these under "__error__"; older releases, in place of the objective's value.
+_ERROR_NAMES = {
+    "CompilationFailedConfig": "compile",
+    "RuntimeFailedConfig": "runtime",
+    "InvalidConfig": "constraints",
+    "ErrorConfig": "runtime",
+}
+_SENTINEL = 1e20  # a failure's time, in still older ones; so is the largest float
+_PLAIN = {int, str, bool}
+
+
+class Parameters:
+    """Makes the entries of one file. Raises TypeError or ValueError for data that is no entry."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self._names = names
+        folded = {name.lower(): name for name in names}
+        self._axes = [folded.get(f"block_size_{axis}", "") for axis in "xyz"]
+
+    def failure(self, given: Mapping[str, Any], invalidity: str) -> Entry:
+        config, (status, reason) = self._config(given), FAILURES[invalidity]
+        return Entry(config, status, None, {}, self._block(config), reason)
+
+    def outcome(self, given: Mapping[str, Any], measured: Mapping[str, Any], runs: Any, per_second: float) -> Entry:
+        """`measured` holds the time and the metrics; `runs`, the samples that stand in for a missing time."""
+        metrics = {}
+        for name, value in measured.items():
+            if type(value) is float or type(value) is int:
+                if name != "time" and math.isfinite(value):
+                    metrics[name] = float(value)
+            elif type(value) is str and value in _ERROR_NAMES:
+                return self.failure(given, _ERROR_NAMES[value])
+        if "__error__" in measured:
+            return self.failure(given, "runtime")
+        time = _number(measured["time"] if "time" in measured else statistics.fmean(runs) if runs else None)
+        config = self._config(given)
+        if not 0 < time < _SENTINEL:
+            return Entry(config, "launch_error", None, {}, self._block(config), "recorded without a time")
+        return Entry(config, "ok", time / per_second, metrics, self._block(config))
+
+    def _config(self, given: Mapping[str, Any]) -> Config:
+        try:
+            config = {name: given[name] for name in self._names}
+        except KeyError as error:
+            raise ValueError(f"it has no value for {error.args[0]}") from None
+        if _PLAIN.issuperset(map(type, config.values())):
+            return config
+        return {name: values.normalise(value) for name, value in config.items()}
+
+    def _block(self, config: Config) -> Dim3 | None:
+        x, y, z = config.get(self._axes[0]), config.get(self._axes[1], 1), config.get(self._axes[2], 1)
+        block = _threads(x), _threads(y), _threads(z)
+        return block if min(block) > 0 else None
+
+
+def _threads(value: object) -> int:
+    """0 for what is no size. Some tools write every value as text, or as a float."""
+    text = str(value).removesuffix(".0")
+    return int(text) if text.isdecimal() and len(text) < 10 else 0
+
+
+def _number(time: Any) -> float:
+    if time is None or time == "":
+        return math.nan
+    try:
+        return float(time)
+    except (TypeError, ValueError):
+        raise ValueError(f"its time is {shorten(repr(time), 40)}, not a number") from None
