@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from kernsmith.select.autotuned import autotuned
     from kernsmith.space import Space
     from kernsmith.tuning.precompile import precompile
+    from kernsmith.tuning.replay import replay
     from kernsmith.tuning.result import Result
     from kernsmith.tuning.trial import Trial
     from kernsmith.tuning.tune import tune
@@ -48,6 +49,7 @@ __all__ = [
     "UsageError",
     "autotuned",
     "precompile",
+    "replay",
     "tune",
 ]
 
@@ -60,6 +62,7 @@ _HOMES = {
     "Trial": "tuning.trial",
     "autotuned": "select.autotuned",
     "precompile": "tuning.precompile",
+    "replay": "tuning.replay",
     "tune": "tuning.tune",
 }
 

@@ -5,6 +5,7 @@ describes its run; each later line is one trial. `docs/formats.md` gives the fie
 """
 
 import contextlib
+import io
 import json
 import math
 import os
@@ -17,13 +18,16 @@ from typing import Any, TextIO, get_args
 
 from kernsmith import values
 from kernsmith.errors import FormatError, UsageError, warn
+from kernsmith.formats.json_file import Unreadable, unpacked
 from kernsmith.measure.bench import Status
 from kernsmith.plan import Dim3
 from kernsmith.tuning.trial import Trial
 
 FORMAT, VERSION = "kernsmith-journal", 1
 MAX_LINE_BYTES = 16 << 20
-_HEADER_START = re.compile(rb'(?=\{\s*"format"\s*:\s*"%b")' % FORMAT.encode())
+_SNIFFED_BYTES = 4096
+_FORMAT_FIELD = rb'"format"\s*:\s*"%b"' % FORMAT.encode()
+_HEADER_START = re.compile(rb"(?=\{\s*%b)" % _FORMAT_FIELD)
 
 Header = Mapping[str, Any]
 
@@ -81,12 +85,22 @@ class Journal:
 
 def read_store(path: Path, wanted: Callable[[Header], bool]) -> Iterator[tuple[Header, Record]]:
     """`path` is a store, or one of its files."""
-    for each in [path] if path.is_file() else sorted(path.glob("*.jsonl")):
+    for each in store_files(path):
         try:
-            with each.open(encoding="latin-1") as file:  # the bytes as they are, split at any kind of line end
+            # Latin-1 gives the bytes as they are, split at any kind of line end.
+            with unpacked(each) as data, io.TextIOWrapper(data, encoding="latin-1") as file:
                 yield from _read_file(each, file, wanted)
-        except OSError as error:
-            warn(f"cannot read {each}: {error.strerror}")
+        except Unreadable as error:
+            warn(str(error))
+
+
+def store_files(path: Path) -> list[Path]:
+    return [path] if path.is_file() else sorted([*path.glob("*.jsonl"), *path.glob("*.jsonl.gz")])
+
+
+def is_journal(path: Path) -> bool:
+    with unpacked(path) as data:
+        return re.search(_FORMAT_FIELD, data.read(_SNIFFED_BYTES)) is not None
 
 
 def _read_file(path: Path, file: TextIO, wanted: Callable[[Header], bool]) -> Iterator[tuple[Header, Record]]:

@@ -1,0 +1,153 @@
+"""Past runs, from wherever they are kept, as recordings to replay and as priors to start from."""
+
+import contextlib
+import functools
+import json
+import math
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import NamedTuple, TypeAlias
+
+from kernsmith.errors import FormatError, UsageError, shorten, warn
+from kernsmith.files import stamp
+from kernsmith.formats.foreign import read_recording
+from kernsmith.formats.recording import UNNAMED_DEVICE, Entry, Recording, latest
+from kernsmith.plan import Dim3
+from kernsmith.search.strategy import Prior
+from kernsmith.tuning import journal
+from kernsmith.tuning.objective import Objective
+from kernsmith.tuning.result import Result
+from kernsmith.tuning.trial import Trial
+
+Source: TypeAlias = str | os.PathLike[str] | Result | Recording
+Sources: TypeAlias = Source | Iterable[Source] | None
+
+_KEPT = 8
+_MAX_LISTED = 12
+#: A header's "problem" leaves out what each trial's key covers: the kernel itself, and its scalars.
+_PROBLEM_FIELDS = ("problem", "kernel", "source", "defines", "arguments")
+
+
+class _Problem(NamedTuple):
+    recording: Recording
+    label: str = ""
+
+
+def load(source: Source) -> Recording:
+    """The one problem that `source` records. Problems in which nothing worked yield to one in which something did."""
+    problems = _problems(source)
+    meant = [each for each in problems if each.recording.optimum_s < math.inf] or problems
+    if not meant:
+        raise FormatError(f"{source} holds no trials")
+    if len(meant) > 1:
+        raise UsageError(
+            f"{source} holds {len(meant)} problems; name a file that holds one, or copy its files to a directory:"
+            + "".join(f"\n  {each.label}" for each in meant[:_MAX_LISTED])
+            + ("\n  ..." if len(meant) > _MAX_LISTED else "")
+        )
+    return meant[0].recording
+
+
+def recordings(sources: Sources) -> list[Recording]:
+    """Every problem of every source."""
+    if sources is None:
+        return []
+    found = []
+    for source in sources if isinstance(sources, Iterable) and not isinstance(sources, str | Mapping) else [sources]:
+        if not (problems := _problems(source)):
+            warn(f"the prior {source} holds no trials")
+        found += [each.recording for each in problems]
+    return found
+
+
+def priors(sources: Sources, objective: Objective) -> list[Prior]:
+    """One for each problem. A recording that lacks the objective's metric is ranked by time."""
+    return [_prior(recording, objective) for recording in recordings(sources)]
+
+
+def as_trial(entry: Entry) -> Trial:
+    """It shares nothing that can be changed with the entry."""
+    return Trial(
+        dict(entry.config),
+        entry.status,
+        entry.seconds,
+        entry.spread,
+        entry.samples,
+        dict(entry.metrics),
+        entry.reason,
+        verified=entry.verified,
+    )
+
+
+def _prior(recording: Recording, objective: Objective) -> Prior:
+    entries = recording.entries
+    is_recorded = objective.name == "time" or any(objective.name in entry.metrics for entry in entries)
+    if objective.is_least_time or not is_recorded:
+        return [(dict(entry.config), entry.seconds or math.inf) for entry in entries]
+    return [(trial.config, objective.cost(trial)) for trial in map(as_trial, entries)]
+
+
+def _problems(source: object) -> tuple[_Problem, ...]:
+    if isinstance(source, Result):
+        source = Recording(source.kernel, source.device, tuple(_as_entry(trial, None) for trial in source.trials))
+    if isinstance(source, Recording):
+        return (_Problem(source),) if source.entries else ()
+    if not isinstance(source, str | os.PathLike) or source == "":
+        raise UsageError(f"a recording is a file, a store or a Result, not {shorten(repr(source))}")
+    path = Path(os.path.expanduser(source)).absolute()
+    if not (os.path.isfile(path) or os.path.isdir(path)):
+        raise FormatError(f"cannot read {source}: there is no such file or directory")
+    return _read(path, tuple((each, stamp(each)) for each in journal.store_files(path)))
+
+
+@functools.lru_cache(maxsize=_KEPT)
+def _read(path: Path, stamps: object) -> tuple[_Problem, ...]:
+    if path.is_dir() or journal.is_journal(path):
+        return _read_store(path)
+    return _problems(read_recording(path))
+
+
+def _read_store(path: Path) -> tuple[_Problem, ...]:
+    groups: defaultdict[object, list[tuple[Path, journal.Header, journal.Record]]] = defaultdict(list)
+    for file in journal.store_files(path):
+        last, problem = None, ""
+        for header, record in journal.read_store(file, lambda header: True):
+            if header is not last:
+                last, problem = header, json.dumps([header.get(name) for name in _PROBLEM_FIELDS], sort_keys=True)
+            groups[problem, frozenset(record.trial.config)].append((file, header, record))
+    problems = []
+    for group in groups.values():
+        group.sort(key=lambda each: each[2].at)
+        entries = latest(_as_entry(record.trial, record.block) for _, _, record in group)
+        problems.append(_described(entries, group[-1][1], sorted({file.name for file, _, _ in group})))
+    return tuple(problems)
+
+
+def _described(entries: tuple[Entry, ...], header: journal.Header, files: list[str]) -> _Problem:
+    device, arguments = (part if isinstance(part := header.get(key), dict) else {} for key in ("device", "arguments"))
+    scalars, shown = {}, []
+    for name, argument in arguments.items():
+        shown.append(f"{name}={argument.get('shape') if isinstance(argument, dict) else argument}")
+        with contextlib.suppress(TypeError, ValueError):
+            scalars[name] = int(argument) if str(argument).lstrip("-").isdecimal() else float(argument)
+    recording = Recording(
+        str(header.get("kernel", files[0])), str(device.get("name", UNNAMED_DEVICE)), entries, scalars
+    )
+    call = f"{recording.kernel}({shorten(', '.join(shown))})"
+    return _Problem(recording, f"{call} on {recording.device}: {len(entries)} configurations in {', '.join(files)}")
+
+
+def _as_entry(trial: Trial, block: Dim3 | None) -> Entry:
+    return Entry(
+        dict(trial.config),
+        trial.status,
+        trial.time,
+        {name: value for name, value in trial.metrics.items() if math.isfinite(value)},
+        block,
+        trial.reason,
+        trial.spread,
+        trial.samples,
+        trial.verified,
+    )

@@ -1,0 +1,124 @@
+"""`replay`: run a strategy against a recording, with no device."""
+
+import math
+import operator
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from kernsmith.dtypes import Array
+from kernsmith.formats.recording import Entry, Recording
+from kernsmith.search.strategy import Hints, StrategyFactory
+from kernsmith.space import Space
+from kernsmith.tuning.ledger import Ledger
+from kernsmith.tuning.objective import Goal, Metric, Objective
+from kernsmith.tuning.recordings import Source, Sources, as_trial, load, priors
+from kernsmith.tuning.result import Result
+from kernsmith.tuning.run import Run, Subject, checked_limits
+from kernsmith.tuning.trial import Trial
+from kernsmith.values import Config
+
+_NO_BLOCK = (math.nan,) * 3
+
+
+class RecordedSpace:
+    """A recording's configurations as a space, and the entry behind each."""
+
+    def __init__(self, recording: Recording) -> None:
+        entries = self._entries = recording.entries
+        self.space = Space._of([entry.config for entry in entries])
+        self.metrics = list({name: None for entry in entries for name in entry.metrics})
+        self.has_geometry = any(entry.block for entry in entries)
+        #: What a metric may name beside the parameters. NaN stands in for a metric that an entry lacks.
+        self.scope = {**recording.scalars, **dict.fromkeys(self.metrics, math.nan)}
+        self._places = {tuple(row): place for place, row in enumerate(self.space._rows.tolist())}
+        self._blocks = np.array([*(entry.block or _NO_BLOCK for entry in entries), _NO_BLOCK], float)
+
+    def entry(self, config: Config) -> Entry:
+        point = self.space._point(config)
+        assert point is not None
+        return self._entries[self._places[point]]
+
+    def geometry(self, rows: Array) -> Array:
+        if np.array_equal(rows, self.space._rows):
+            return self._blocks[:-1].copy()
+        return self._blocks[[self._places.get(tuple(row), -1) for row in rows.tolist()]]
+
+
+_spaces: WeakKeyDictionary[Recording, RecordedSpace] = WeakKeyDictionary()
+
+
+class ReplayRunner:
+    look_ahead = 64
+
+    def __init__(self, recorded: RecordedSpace, objective: Objective) -> None:
+        self._recorded, self._objective = recorded, objective
+        self._finished: list[Trial] = []
+
+    def submit(self, config: Config) -> None:
+        entry = self._recorded.entry(config)
+        scope = {**self._recorded.scope, **entry.metrics, **config}
+        self._finished.append(self._objective.derive(as_trial(entry), scope))
+
+    def completed(self, wait_s: float) -> list[Trial]:
+        finished, self._finished = self._finished, []
+        return finished
+
+    def cancel(self) -> list[Trial]:
+        return self.completed(0)
+
+    def retime(self, finalists: Sequence[Trial], allowance_s: float) -> list[Trial]:
+        """There is one time for each configuration, so it stands."""
+        return [replace(trial, finalist=True) for trial in finalists]
+
+
+def replay(
+    recording: Source,
+    *,
+    budget: int | None = None,
+    seed: int | None = 0,
+    strategy: str | StrategyFactory = "auto",
+    prior: Sources = None,
+    in_flight: int = 16,
+    objective: Goal = "time",
+    metrics: Mapping[str, Metric] | None = None,
+    quiet: bool = True,
+) -> Result:
+    """Search a recording's configurations as `tune` would, looking up each trial instead of running it.
+
+    Raises TuningError only if every configuration tried had failed.
+
+    Args:
+        recording: A store or one of its files, a Kernel Tuner cache or T4 results, gzipped or not; or a Result.
+        budget: At most this many distinct configurations, failed ones included.
+        seed: Of the search; None draws one.
+        strategy: A strategy's name or class, as for `tune`.
+        prior: One or more recordings, of other devices or sizes, for the strategy to start from.
+        in_flight: How many proposals a strategy that learns makes before it hears of the first.
+        objective: "time", a recorded metric, or one of `metrics`.
+        metrics: Numbers derived from `time` (seconds), parameters, and the recorded metrics and scalar arguments.
+        quiet: Print no progress and no summary.
+    """
+    limits, ledger = checked_limits(budget, None, in_flight), Ledger()
+    with ledger.charging("reading"):
+        loaded = load(recording)
+        recorded = _spaces.get(loaded) or _spaces.setdefault(loaded, RecordedSpace(loaded))
+        goal = _objective(objective, metrics, recorded)
+        hints = Hints(recorded.geometry if recorded.has_geometry else None, priors(prior, goal))
+    run = Run(recorded.space, strategy, seed, goal, limits, ledger, hints)
+    return run.finish(ReplayRunner(recorded, goal), Subject(loaded.kernel, loaded.device), quiet)
+
+
+def _objective(goal: Goal, metrics: Mapping[str, Metric] | None, recorded: RecordedSpace) -> Objective:
+    """A recorded metric is one that derives itself, so that it can be the objective."""
+    if isinstance(metrics, Mapping | None) and goal != "time":
+        usable = (
+            name for name in recorded.metrics if name not in Trial.__annotations__ and name not in (metrics or ())
+        )
+        metrics = {**{name: operator.itemgetter(name) for name in usable}, **(metrics or {})}
+    objective = Objective(goal, metrics)
+    objective.require_names({**recorded.scope, **recorded.space.parameters})
+    objective.witnesses = list(recorded.space._some_configs()) if metrics else ()
+    return objective
