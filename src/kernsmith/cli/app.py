@@ -7,12 +7,14 @@ import typer
 
 import kernsmith
 from kernsmith.cli.cache import cache
+from kernsmith.cli.compare import compare
 from kernsmith.cli.demo import demo
 from kernsmith.cli.devices import devices
 from kernsmith.cli.tuned import tuned
 from kernsmith.errors import KernsmithError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app.command()(compare)
 app.command()(demo)
 app.command()(devices)
 app.add_typer(cache, name="cache")
