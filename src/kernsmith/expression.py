@@ -5,10 +5,12 @@ closures. Nothing is handed to `eval`, and no operation can take unbounded time 
 """
 
 import ast
+import copy
 import math
 import operator
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import pairwise
 from typing import Any, NoReturn, TypeAlias
 
 from kernsmith.errors import UsageError, hint, shorten
@@ -151,10 +153,7 @@ class Expression:
     def __init__(self, text: str, role: str) -> None:
         self.text = text
         self.label = f'{role} "{shorten(text)}"'
-        self.tree = parse(text, self._refuse)
-        self._mentions: list[str] = []
-        self._evaluate = self._translate(self.tree)
-        self.names = tuple(dict.fromkeys(self._mentions))
+        self._adopt(parse(text, self._refuse))
 
     def __call__(self, scope: Scope) -> Any:
         return self._evaluate(scope)
@@ -164,6 +163,22 @@ class Expression:
         for name in self.names:
             if name not in known:
                 self._refuse(f"no {noun} {name}{hint(name, known)}")
+
+    def part(self, node: ast.expr) -> "Expression":
+        """A piece of its tree as an expression. It keeps the text and label of the whole."""
+        part = copy.copy(self)
+        part._adopt(node)
+        return part
+
+    def conjuncts(self) -> list["Expression"]:
+        """What must all be true for it to be: the operands of `and`, and the links of `a < b < c`."""
+        return [self.part(node) for node in _conjuncts(self.tree)]
+
+    def _adopt(self, tree: ast.expr) -> None:
+        self.tree = tree
+        self._mentions: list[str] = []
+        self._evaluate = self._translate(tree)
+        self.names = tuple(dict.fromkeys(self._mentions))
 
     def _refuse(self, cause: str) -> NoReturn:
         raise UsageError(f"{self.label}: {cause}") from None
@@ -223,6 +238,18 @@ class Expression:
             left, right = nodes
             return lambda scope: function(left(scope), right(scope))
         return lambda scope: function(*[node(scope) for node in nodes])
+
+
+def _conjuncts(node: ast.expr) -> Iterator[ast.expr]:
+    match node:
+        case ast.BoolOp(op=ast.And()):
+            for operand in node.values:
+                yield from _conjuncts(operand)
+        case ast.Compare():
+            for op, (left, right) in zip(node.ops, pairwise((node.left, *node.comparators)), strict=True):
+                yield ast.Compare(left, [op], [right])
+        case _:
+            yield node
 
 
 def _short_circuit(operands: list[_Node], stop_at: bool) -> _Node:

@@ -1,92 +1,117 @@
-"""Lists a space's valid configurations as columns of indices into its parameters' values.
+"""Finds valid configurations by binding one parameter at a time.
 
-Parameters are multiplied in one at a time, and each restriction prunes the table as soon as its
-names are bound, so the full product is never built. A restriction is evaluated once for each
-distinct combination of the values that it reads.
+Each restriction prunes the table as soon as its names are bound, so the full product is never built.
 """
 
-import math
-from collections.abc import Sequence
-from typing import Any, TypeAlias
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from kernsmith.dtypes import Array
-from kernsmith.errors import UsageError
-from kernsmith.space.parameters import Parameters, index_dtype
-from kernsmith.space.restriction import Restriction, UnknownName
-from kernsmith.values import show
+from kernsmith.space.check import Check
+from kernsmith.space.effort import Effort, TooCostly
+from kernsmith.space.parameters import Columns, Parameters, index_dtype
 
 MAX_ROWS = 20_000_000
 
-Columns: TypeAlias = dict[str, Array]
-_REJECTED, _ACCEPTED, _RAISED = 0, 1, 2
+_CHUNK = 2**16  # rows judged at once: their temporaries stay in the processor's cache
+_WALK_CHUNK = 2**12
+_NS_PER_STEP, _NS_PER_ROW, _NS_PER_BYTE = 50_000, 5, 3
 
 
-def enumerate_rows(parameters: Parameters, restrictions: Sequence[Restriction]) -> Array:
-    """One row for each valid configuration, in the order of `itertools.product`."""
-    dtype = index_dtype(parameters)
-    columns: Columns = {}
-    count, waiting, raised = 1, list(restrictions), []
-    for name in (None, *parameters):
-        if name is not None:
-            size = len(parameters[name])
-            if count * size > MAX_ROWS:
-                raise UsageError(f"the space is too large to list (over {MAX_ROWS:,} rows at {name})")
-            columns = {bound: np.repeat(column, size) for bound, column in columns.items()}
-            columns[name] = np.tile(np.arange(size, dtype=dtype), count)
-            count *= size
-        for restriction in [r for r in waiting if all(n in columns for n in r.names)]:
-            waiting.remove(restriction)
-            verdicts = _judge(restriction, parameters, columns, count)
-            if (verdicts == _RAISED).any():
-                raised.append(restriction)
-            kept = np.flatnonzero(verdicts)
-            if not len(kept):
-                raise UsageError(f"{restriction.label} leaves the space empty: no configuration satisfies it")
-            columns, count = {bound: column[kept] for bound, column in columns.items()}, len(kept)
-    # An error counts only in a configuration that no other restriction rejects: "b != 0" guards "a % b".
-    for restriction in raised:
-        for row in np.flatnonzero(_judge(restriction, parameters, columns, count) == _RAISED)[:1]:
-            _explain(restriction, {name: parameters[name][columns[name][row]] for name in restriction.names})
-    return np.stack(list(columns.values()), axis=1) if columns else np.zeros((1, 0), dtype)
+class Table(NamedTuple):
+    columns: Columns
+    length: int
+
+    def take(self, rows: Array) -> "Table":
+        return Table({name: column.take(rows) for name, column in self.columns.items()}, len(rows))
+
+    def chunks(self, length: int) -> Iterator["Table"]:
+        for start in range(0, self.length, length):
+            columns = {name: column[start : start + length] for name, column in self.columns.items()}
+            yield Table(columns, min(length, self.length - start))
 
 
-def filter_rows(parameters: Parameters, restrictions: Sequence[Restriction], rows: Array) -> Array:
-    for restriction in restrictions:
-        rows = rows[_judge(restriction, parameters, dict(zip(parameters, rows.T, strict=True)), len(rows)) == _ACCEPTED]
-        if not len(rows):
-            raise UsageError(f"{restriction.label} leaves the space empty: no configuration satisfies it")
-    return rows
+class Step(NamedTuple):
+    name: str
+    indices: Array  # of all its values
+    checks: list[Check]  # those that have no other name left to wait for
+
+    def charge(self, rows: int, effort: Effort) -> None:
+        effort.spend(_NS_PER_STEP * (1 + len(self.checks)) + rows * _NS_PER_ROW)
+
+    def extend(self, table: Table, effort: Effort, passed: set[Check] | None = None) -> Table:
+        """Each row with each value that no check rejects. The checks that left anything are added to `passed`."""
+        grid = {name: column[:, None] for name, column in table.columns.items()} | {self.name: self.indices}
+        alive = np.ones((table.length, len(self.indices)), bool)
+        for check in self.checks:
+            alive = check.verdicts(grid, alive, effort).astype(bool)
+            if passed is not None and alive.any():
+                passed.add(check)
+        cells = np.flatnonzero(alive)
+        effort.spend(len(cells) * len(grid) * self.indices.itemsize * _NS_PER_BYTE)
+        rows = cells // len(self.indices)
+        values = (cells - rows * len(self.indices)).astype(self.indices.dtype)
+        return Table(table.take(rows).columns | {self.name: values}, len(cells))
 
 
-def _judge(restriction: Restriction, parameters: Parameters, columns: Columns, count: int) -> Array:
-    names = restriction.names
-    codes = np.zeros(count, np.int64)
-    if math.prod(len(parameters[name]) for name in names) < 2**63:
-        for name in names:
-            codes = codes * len(parameters[name]) + columns[name]
-    else:
-        codes = np.arange(count)
-    _, first, inverse = np.unique(codes, return_index=True, return_inverse=True)
-    values = [[parameters[name][i] for i in columns[name][first].tolist()] for name in names]
-    combinations = zip(*values, strict=True) if names else [()]
-    verdicts = [_verdict(restriction, dict(zip(names, each, strict=True))) for each in combinations]
-    return np.array(verdicts, np.uint8)[inverse]
+class Binder:
+    """Binds `names` in this order. `hints` are implied by the `checks`: they only prune sooner."""
+
+    def __init__(
+        self, parameters: Parameters, names: Sequence[str], checks: Sequence[Check], hints: Sequence[Check] = ()
+    ) -> None:
+        self._checks, dtype = checks, index_dtype(parameters)
+        self.steps = [Step(name, np.arange(len(parameters[name]), dtype=dtype), []) for name in names]
+        for check in (*hints, *checks):
+            self.steps[max(map(names.index, check.names))].checks.append(check)
+
+    def list_all(self, effort: Effort) -> Table:
+        """In the order of `itertools.product` over its names."""
+        table = Table({}, 1)
+        for step in self.steps:
+            if (cells := table.length * len(step.indices)) > MAX_ROWS:
+                raise TooCostly
+            step.charge(cells, effort)
+            passed: set[Check] = set()
+            parts = [step.extend(chunk, effort, passed) for chunk in table.chunks(_rows_within(_CHUNK, step))]
+            for check in step.checks:
+                if check not in passed:
+                    raise check.emptied()
+            columns = {name: np.concatenate([part.columns[name] for part in parts]) for name in parts[0].columns}
+            table = Table(columns, sum(part.length for part in parts))
+        return self.finished(table)
+
+    def walk(self, table: Table, depth: int, effort: Effort) -> Iterator[Table]:
+        """The rows that start as `table`'s do, bound to `depth` names, in order and a few at a time."""
+        if len(table.columns) == depth:
+            if table.length:
+                yield self.finished(table) if depth == len(self.steps) else table
+            return
+        step = self.steps[len(table.columns)]
+        for chunk in table.chunks(_rows_within(_WALK_CHUNK, step)):
+            step.charge(chunk.length * len(step.indices), effort)
+            yield from self.walk(step.extend(chunk, effort), depth, effort)
+
+    def finished(self, table: Table) -> Table:
+        for check in self._checks:
+            check.require_defined(*table)
+        return table
 
 
-def _verdict(restriction: Restriction, scope: dict[str, Any]) -> int:
-    try:
-        return _ACCEPTED if restriction.holds(scope) else _REJECTED
-    except UnknownName as error:
-        raise UsageError(f"{restriction.label}: {error}") from None
-    except Exception:
-        return _RAISED
+def filter_table(table: Table, checks: Sequence[Check]) -> Array:
+    """The positions of the valid rows."""
+    alive = np.ones(table.length, bool)
+    for check in checks:
+        alive = check.verdicts(table.columns, alive, Effort()).astype(bool)
+        if not alive.any():
+            raise check.emptied()
+    kept = np.flatnonzero(alive)
+    for check in checks:
+        check.require_defined(*table.take(kept))
+    return kept
 
 
-def _explain(restriction: Restriction, scope: dict[str, Any]) -> None:
-    try:
-        bool(restriction.holds(scope))
-    except Exception as error:
-        cause = f"{type(error).__name__}: {error}"
-        raise UsageError(f"{restriction.label} fails at {show(scope)}: {cause}") from error
+def _rows_within(cells: int, step: Step) -> int:
+    return max(1, cells // len(step.indices))

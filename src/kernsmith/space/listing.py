@@ -37,6 +37,12 @@ class Listing:
         return frozenset(row_keys(self.rows))
 
 
+def distinct_rows(rows: Array) -> Array:
+    """The first of each, in their order."""
+    keys = dict.fromkeys(row_keys(rows))
+    return np.frombuffer(bytearray().join(keys), rows.dtype).reshape(len(keys), rows.shape[1])
+
+
 def row_keys(rows: Array) -> list[bytes]:
     """Something hashable for each row."""
     if not rows.size:

@@ -7,11 +7,16 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from kernsmith import values
+from kernsmith.dtypes import Array
 from kernsmith.errors import UsageError
 
 MAX_VALUES = 1_000_000
 
 Parameters: TypeAlias = Mapping[str, tuple[Any, ...]]
+#: A configuration as the index of each parameter's value.
+Point: TypeAlias = tuple[int, ...]
+#: Many configurations, as an array of indices for each parameter.
+Columns: TypeAlias = dict[str, Array]
 
 
 def index_dtype(parameters: Parameters) -> np.dtype[Any]:

@@ -3,7 +3,8 @@
 import inspect
 import re
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeAlias
 
 from kernsmith.errors import UsageError, hint, near_miss
@@ -20,6 +21,8 @@ class Restriction:
     label: str
     names: tuple[str, ...]  # the parameters that it may read
     holds: Callable[[Scope], Any]
+    expression: Expression | None = None  # the same as `holds` wherever it raises nothing
+    fixed: Scope = field(default_factory=dict, compare=False)  # values for the expression's other names
 
     def allows(self, scope: Scope) -> bool:
         """False too where it is undefined, as for a division by zero."""
@@ -31,7 +34,18 @@ class Restriction:
     def given(self, values: Scope, free: Collection[str]) -> "Restriction":
         """The restriction on the `free` names, with all others fixed at `values`."""
         names = tuple(name for name in self.names if name in free)
-        return Restriction(self.label, names, lambda scope: self.allows({**values, **scope}))
+        fixed = {**values, **self.fixed}
+        return Restriction(self.label, names, lambda scope: self.allows({**values, **scope}), self.expression, fixed)
+
+    def parts(self) -> Iterator["Restriction"]:
+        """Conditions on fewer names that it implies."""
+        for part in self.expression.conjuncts() if self.expression else ():
+            if len(names := tuple(name for name in part.names if name in self.names)) < len(self.names):
+                yield Restriction(self.label, names, partial(_with_fixed, part, self.fixed), part, self.fixed)
+
+
+def _with_fixed(expression: Expression, fixed: Scope, scope: Scope) -> Any:
+    return expression({**fixed, **scope})
 
 
 class NamedValues(dict[str, Any]):
@@ -76,7 +90,7 @@ def make_restriction(
     if isinstance(condition, str):
         expression = Expression(condition, role)
         expression.require_names(parameters, noun)
-        return Restriction(expression.label, expression.names, expression)
+        return Restriction(expression.label, expression.names, expression, expression)
     if not callable(condition):
         raise UsageError(f"a {role} is a string or a function, not {condition!r}")
     return _from_function(condition, tuple(parameters), role, noun)

@@ -1,31 +1,33 @@
 """`Space`: named parameters, each with its values, and restrictions on their combinations."""
 
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from types import MappingProxyType
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from kernsmith import values
 from kernsmith.dtypes import Array
 from kernsmith.errors import UsageError, hint
-from kernsmith.space.enumeration import enumerate_rows, filter_rows
+from kernsmith.space.check import Check, accepted
+from kernsmith.space.effort import Effort
+from kernsmith.space.enumeration import MAX_ROWS, Table, filter_table
 from kernsmith.space.listing import Listing
-from kernsmith.space.parameters import checked_value, list_values
+from kernsmith.space.parameters import Columns, Point, checked_value, list_values
+from kernsmith.space.product import SMALL, Product
 from kernsmith.space.restriction import Condition, Restriction, make_restriction
+from kernsmith.space.switches import Switch, Switchboard
 from kernsmith.values import Config
 
 __all__ = ["Point", "Space", "checked_value"]
 
 _SOME_CONFIGS = 200
 
-#: A configuration as the index of each parameter's value.
-Point: TypeAlias = tuple[int, ...]
-
 
 class Space:
-    """The configurations of a kernel. A space never changes: `where` returns a new one.
+    """The configurations of a kernel. A space never changes: `where` and `only_if` return new ones.
 
     >>> space = Space(BLOCK=[64, 128, 256], TILE=[1, 2, 4]).where("BLOCK * TILE <= 512")
     >>> len(space), next(iter(space))
@@ -38,6 +40,7 @@ class Space:
         given = {**(parameters or {}), **more}
         self._parameters = {name: list_values(name, choices) for name, choices in given.items()}
         self._restrictions: tuple[Restriction, ...] = ()
+        self._switches: tuple[Switch, ...] = ()
         self._listing: Listing | None = None
 
     @property
@@ -54,14 +57,37 @@ class Space:
         flat: list[Any] = [c for each in conditions for c in (each if isinstance(each, list | tuple) else [each])]
         return self._narrowed([make_restriction(condition, self._parameters) for condition in flat])
 
+    def only_if(self, /, **conditions: Condition) -> "Space":
+        """Each named parameter matters only if its condition holds, and otherwise keeps its first value.
+
+        >>> list(Space(SHARED=[0, 1], PAD=[0, 1]).only_if(PAD="SHARED"))
+        [{'SHARED': 0, 'PAD': 0}, {'SHARED': 1, 'PAD': 0}, {'SHARED': 1, 'PAD': 1}]
+        """
+        switches = []
+        for name, condition in conditions.items():
+            if name not in self._parameters:
+                raise UsageError(f"only_if: no parameter {name}{hint(name, self._parameters)}")
+            switches.append(Switch(name, make_restriction(condition, self._parameters, f"condition for {name}")))
+        return self._narrowed((), switches)
+
     def __len__(self) -> int:
-        return len(self._rows)
+        count = self._size or self._product.count
+        if count is None:
+            raise UsageError(
+                f"the space is too large to count: its restrictions connect over {MAX_ROWS:,} combinations. "
+                "It can still be tuned, and gone through with a for loop or itertools.islice"
+            )
+        if count > sys.maxsize:
+            raise UsageError(f"the space has {count:,} configurations, which is more than len() can return")
+        return count
 
     def __bool__(self) -> bool:
         return True
 
     def __iter__(self) -> Iterator[Config]:
-        return (self._config(row.tolist()) for row in self._rows)
+        if self._is_listed:
+            return (self._config(row.tolist()) for row in self._rows)
+        return map(self._config, self._product.points())
 
     def __contains__(self, config: object) -> bool:
         point = self._point(config) if isinstance(config, Mapping) else None
@@ -73,19 +99,36 @@ class Space:
 
     # What follows is for the rest of kernsmith, and is not public.
 
-    def _narrowed(self, restrictions: Sequence[Restriction]) -> "Space":
-        if not restrictions:
+    def _narrowed(self, restrictions: Sequence[Restriction], switches: Sequence[Switch] = ()) -> "Space":
+        if not restrictions and not switches:
             return self
         narrower = Space()
-        narrower._parameters, narrower._restrictions = self._parameters, (*self._restrictions, *restrictions)
-        narrower._listing = self._listing
+        narrower._parameters, narrower._listing = self._parameters, self._listing
+        narrower._restrictions, narrower._switches = (*self._restrictions, *restrictions), (*self._switches, *switches)
         return narrower
 
     @cached_property
+    def _switchboard(self) -> Switchboard:
+        return Switchboard(self._parameters, self._switches)
+
+    @cached_property
+    def _checks(self) -> list[Check]:
+        return [*(Check(each, self._parameters) for each in self._restrictions), *self._switchboard.checks]
+
+    @cached_property
+    def _product(self) -> Product:
+        return Product(self._parameters, self._checks)
+
+    @cached_property
     def _rows(self) -> Array:
-        if self._listing:
-            return filter_rows(self._parameters, self._restrictions, self._listing.rows)
-        return enumerate_rows(self._parameters, self._restrictions)
+        if not self._listing:
+            return self._product.rows()
+        rows = self._listing.rows
+        return rows[filter_table(Table(self._columns(rows), len(rows)), self._checks)]
+
+    @property
+    def _is_listed(self) -> bool:
+        return self._listing is not None or (self._size is not None and self._size <= SMALL)
 
     @classmethod
     def _of(cls, configs: Sequence[Config]) -> "Space":
@@ -97,26 +140,32 @@ class Space:
 
     @property
     def _size(self) -> int | None:
-        """None if the space is too large to count."""
-        return len(self._rows)
+        """None if the space is too large to count quickly. It may be past `sys.maxsize`."""
+        return len(self._rows) if self._listing else self._product.size
 
     def _sample(self, rng: np.random.Generator, count: int) -> Array:
         """Distinct valid rows in random order: `count` of them, unless there are fewer or they are hard to find."""
+        if not self._is_listed:
+            return self._product.sample(rng, count)
         rows: Array = self._rows[rng.permutation(len(self._rows))[:count]]
         return rows
 
     def _accepts(self, rows: Array) -> Array:
         """Which of these rows of indices are valid."""
-        return np.array([self._allows(self._config(row)) for row in rows.tolist()], bool)
+        valid = accepted(self._checks, self._columns(rows), len(rows), Effort())
+        return valid & self._listing.holds(rows) if self._listing else valid
 
     def _settled(self, rows: Array) -> Array:
         """The rows with each parameter that is switched off at its first value."""
-        return rows
+        return self._switchboard.settled(rows) if self._switches else rows
 
     def _some_configs(self) -> Iterator[Config]:
         """An early configuration, and then a few hundred from all over the space."""
-        yield self._config(self._rows[0].tolist())
+        yield self._config((self._rows[0] if self._listing else self._product.early_row()).tolist())
         yield from map(self._config, self._sample(np.random.default_rng(0), _SOME_CONFIGS).tolist())
+
+    def _columns(self, rows: Array) -> Columns:
+        return dict(zip(self._parameters, rows.T, strict=True))
 
     @cached_property
     def _indices(self) -> dict[str, dict[str, int]]:
@@ -143,7 +192,7 @@ class Space:
         if self._listing and ((point := self._point(config)) is None or not self._listing.holds(np.array([point]))[0]):
             return False
         try:
-            return all(restriction.holds(config) for restriction in self._restrictions)
+            return all(check.restriction.holds(config) for check in self._checks)
         except Exception:
             return False
 
