@@ -1,0 +1,75 @@
+"""T1, the tuning input format that Kernel Tuner and KTT share. Only its search space is read."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from kernsmith.errors import FormatError, UsageError, hint, near_miss, shorten
+from kernsmith.formats.json_file import read_json
+from kernsmith.space import Space
+from kernsmith.value_list import ValueLists
+
+MAX_BYTES = 1 << 20
+MAX_PARAMETERS = 256
+
+_JSON_NAMES: dict[type, str] = {dict: "an object", list: "a list", str: "a string"}
+_TYPES: dict[str, Callable[[Any], bool]] = {
+    "int": lambda value: isinstance(value, int),
+    "uint": lambda value: isinstance(value, int) and value >= 0,
+    "float": lambda value: isinstance(value, int | float),
+    "bool": lambda value: isinstance(value, int) and value in (0, 1),
+    "string": lambda value: isinstance(value, str),
+}
+
+
+def read_t1(path: str | os.PathLike[str]) -> Space:
+    """The search space of a T1 file, gzipped or not. Nothing in the file is executed."""
+    if not isinstance(path, str | os.PathLike):
+        raise UsageError(f"read_t1 takes the path of a file, not {type(path).__name__}")
+    document = read_json(Path(path), MAX_BYTES)
+    try:
+        section = _field(document, "ConfigurationSpace", dict, "it is not a T1 file: it")
+        return Space(_parameters(section)).where(_conditions(section))
+    except UsageError as error:
+        raise FormatError(f"{Path(path)}: {error}") from None
+
+
+def _parameters(section: dict[str, Any]) -> dict[str, list[Any]]:
+    entries = _field(section, "TuningParameters", list, "ConfigurationSpace")
+    if len(entries) > MAX_PARAMETERS:
+        raise UsageError(f"it has too many parameters (over {MAX_PARAMETERS})")
+    parameters, lists = {}, ValueLists()
+    for number, entry in enumerate(entries, 1):
+        name = _field(entry, "Name", str, f"parameter number {number}")
+        what = f"parameter {shorten(name)}"
+        if name in parameters:
+            raise UsageError(f"{what} is given twice")
+        kind, given = _field(entry, "Type", str, what), _field(entry, "Values", object, what)
+        if kind not in _TYPES:
+            raise UsageError(f"{what}: no type {shorten(kind)}{hint(shorten(kind), _TYPES)}")
+        try:
+            parameters[name] = lists.read(given)
+        except UsageError as error:
+            raise UsageError(f"{what}: Values: {error}") from None
+        if odd := [value for value in parameters[name] if not _TYPES[kind](value)]:
+            raise UsageError(f"{what}: the value {shorten(repr(odd[0]))} is not of its type, {kind}")
+    return parameters
+
+
+def _conditions(section: dict[str, Any]) -> list[str]:
+    """Each one's list of parameters is ignored: published files leave names out of it."""
+    if section.get("Conditions") is None:
+        if slip := near_miss("Conditions", section.keys() - {"Conditions"}):
+            raise UsageError(f"ConfigurationSpace has {slip} (did you mean Conditions?)")
+        return []
+    entries = _field(section, "Conditions", list, "ConfigurationSpace")
+    return [_field(entry, "Expression", str, f"condition number {number}") for number, entry in enumerate(entries, 1)]
+
+
+def _field(holder: Any, key: str, kind: type, what: str) -> Any:
+    if not isinstance(holder, dict) or key not in holder:
+        raise UsageError(f"{what} has no {key}")
+    if not isinstance(holder[key], kind):
+        raise UsageError(f"{what} has {shorten(repr(holder[key]))} as its {key}, which must be {_JSON_NAMES[kind]}")
+    return holder[key]
