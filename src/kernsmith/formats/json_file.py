@@ -16,6 +16,10 @@ _GZIP_MAGIC = b"\x1f\x8b"
 _CHUNK_BYTES = 4 << 20
 
 
+class Unreadable(FormatError):
+    """A file whose bytes cannot be had, whatever they would say."""
+
+
 def read_json(path: Path, max_bytes: int) -> Any:
     return parse_json(path, read_text(path, max_bytes))
 
@@ -51,8 +55,8 @@ def unpacked(path: Path) -> Iterator[io.BufferedReader | gzip.GzipFile]:
         with path.open("rb") as file:
             yield gzip.GzipFile(fileobj=file) if file.peek(2).startswith(_GZIP_MAGIC) else file
     except EOFError:
-        raise FormatError(f"{path} is a gzip file that was cut short") from None
+        raise Unreadable(f"{path} is a gzip file that was cut short") from None
     except (gzip.BadGzipFile, zlib.error) as error:
-        raise FormatError(f"{path} is a damaged gzip file: {error}") from None
+        raise Unreadable(f"{path} is a damaged gzip file: {error}") from None
     except OSError as error:
-        raise FormatError(f"cannot read {path}: {error.strerror}") from None
+        raise Unreadable(f"cannot read {path}: {error.strerror}") from None
