@@ -31,7 +31,7 @@ def peaks(count: int) -> dict[str, float]:
     source = "void fill(int *y, int n) { for (int i = 0; i < n; ++i) y[i] = i + (n == -P); }"
     kernel = ks.Kernel(source, "fill", backend="c", space={"P": range(count)})
     with tempfile.TemporaryDirectory() as store:
-        options = {"store": store, "metrics": {"look": look_at_children}, "quiet": True}
+        options = {"strategy": "exhaustive", "store": store, "metrics": {"look": look_at_children}, "quiet": True}
         result = ks.tune(kernel, [np.zeros(4096, np.int32), 4096], expect={"y": np.arange(4096)}, **options)
     assert sum(trial.verified for trial in result.trials) == count
     return {"caller": peak_mb("self"), "child": largest_child}

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
         TuningError,
         UsageError,
     )
+    from kernsmith.formats.t1 import read_t1
     from kernsmith.kernel.arguments import LocalMemory
     from kernsmith.kernel.kernel import Kernel
     from kernsmith.measure.expectation import Baseline
@@ -49,6 +50,7 @@ __all__ = [
     "UsageError",
     "autotuned",
     "precompile",
+    "read_t1",
     "replay",
     "tune",
 ]
@@ -62,6 +64,7 @@ _HOMES = {
     "Trial": "tuning.trial",
     "autotuned": "select.autotuned",
     "precompile": "tuning.precompile",
+    "read_t1": "formats.t1",
     "replay": "tuning.replay",
     "tune": "tuning.tune",
 }

@@ -3,11 +3,14 @@
 import os
 import pty
 import time
+from contextlib import closing
 
 import kit
 import pytest
 
 import kernsmith as ks
+from kernsmith.kernel.planner import Planner
+from kernsmith.tuning.local.compile_pool import CompilePool
 
 
 def tried(result):
@@ -168,3 +171,15 @@ def test_a_parameter_that_nothing_reads_gets_its_likely_spelling(recwarn):
         "STEP, so all its values give the same kernel (the source's STEP is a template's own)",
         "TIEL, so all its values give the same kernel (did you mean TILE?)",
     ]
+
+
+def test_idle_compilers_build_guesses_and_a_wanted_build_does_not_wait_for_them(cache_dir):
+    planner = Planner(kit.kernel("c", "y[i] = P;", space={"P": range(4)}))
+    builds = {str(p): (planner.specialise({"P": p})[0], "any") for p in range(4)}
+    with closing(CompilePool("c", 2, 60, print)) as pool:
+        pool.guess({key: builds[key] for key in "012"})
+        pool.dispatch(2)
+        pool.submit("3", *builds["3"])
+        pool.dispatch(2)
+        assert [compiler.key for compiler in pool.busy] == ["0", "1", "3"]
+        assert {key for key, _ in pool.drain()} >= {"0", "1", "3"}

@@ -29,6 +29,9 @@ class BinaryCache:
         misses.report(unit, lambda: "its entry was damaged" if damaged else self._explain(compiler, unit, target))
         return None
 
+    def has(self, key: str) -> bool:
+        return any(shelf.has(_name(key)) for shelf in self._shelves)
+
     def build(self, compiler: Compiler, unit: Unit, target: str) -> Binary:
         """The unit's binary, compiled in this thread unless it is cached."""
         result = self.get(compiler, unit, target)

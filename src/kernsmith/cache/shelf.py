@@ -52,6 +52,9 @@ class Shelf:
             return "it belongs to another user (to read it all the same, name it in KERNSMITH_CACHE_LAYERS)"
         return None
 
+    def has(self, name: str) -> bool:
+        return os.path.exists(self._root / name)
+
     def read(self, name: str) -> bytes | None:
         try:
             return (self._root / name).read_bytes()

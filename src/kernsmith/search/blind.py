@@ -26,4 +26,6 @@ def exhaustive(search: Search) -> _Listed:
 def random(search: Search) -> _Listed:
     """With one seed, a larger budget tries a smaller one's configurations first."""
     space = search.space
-    return _Listed(space._config(space._rows[row].tolist()) for row in search.rng.permutation(len(space)))
+    if not space._is_listed:
+        return _Listed(iter(search.neighbourhood.random, None))
+    return _Listed(space._config(row.tolist()) for row in space._sample(search.rng, len(space)))

@@ -1,19 +1,62 @@
-"""Strategies by name."""
+"""Strategies by name, and which one "auto" means."""
 
-from kernsmith.errors import UsageError, hint
-from kernsmith.search import blind
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from kernsmith.errors import UsageError, hint, shorten
+from kernsmith.search import blind, classic
+from kernsmith.search.generator import Stepped
 from kernsmith.search.strategy import Search, Strategy, StrategyFactory
 
-STRATEGIES: dict[str, StrategyFactory] = {"exhaustive": blind.exhaustive, "random": blind.random}
+#: With no budget, a space up to this size is searched whole.
+SMALL_SPACE = 1000
 
 
-def choose(strategy: str | StrategyFactory, search: Search, timed: bool) -> tuple[str, Strategy]:
-    """The strategy and its name. `timed` says that a budget in seconds may cut the search short."""
-    if callable(strategy):
-        return getattr(strategy, "__name__", type(strategy).__name__), strategy(search)
-    if strategy == "auto":
-        whole = not timed and (search.budget is None or search.budget >= len(search.space))
-        strategy = "exhaustive" if whole else "random"
-    if strategy not in STRATEGIES:
-        raise UsageError(f"no strategy {strategy!r}{hint(strategy, ['auto', *STRATEGIES])}")
-    return strategy, STRATEGIES[strategy](search)
+def _model(search: Search) -> Strategy:
+    from kernsmith.search.model.strategy import Model
+
+    return Model(search)
+
+
+STRATEGIES: dict[str, StrategyFactory] = {
+    "model": _model,
+    "exhaustive": blind.exhaustive,
+    "random": blind.random,
+    "genetic": classic.genetic,
+    "annealing": classic.annealing,
+    "swarm": classic.swarm,
+    "evolution": classic.evolution,
+    "local": classic.local,
+}
+
+
+@dataclass(frozen=True)
+class Chosen:
+    name: str
+    strategy: Strategy
+    #: Whether the search is to end when it stops improving, since nothing else would end it.
+    until_stalled: bool
+
+
+def choose(wanted: str | StrategyFactory, search: Search, timed: bool) -> Chosen:
+    """`timed` says that a budget in seconds may cut the search short."""
+    if callable(wanted):
+        return Chosen(getattr(wanted, "__name__", type(wanted).__name__), _made(wanted, search), False)
+    if not isinstance(wanted, str) or wanted not in ("auto", *STRATEGIES):
+        raise UsageError(f"no strategy {wanted!r}{hint(wanted, ['auto', *STRATEGIES])}")
+    size = search.space._size
+    fits = size is not None and size <= (search.budget or SMALL_SPACE)
+    if wanted == "auto":
+        wanted = "exhaustive" if fits and not timed else "model"
+    strategy = _made(blind.exhaustive if size == 1 else STRATEGIES[wanted], search)
+    learns = not getattr(strategy, "ignores_outcomes", False)
+    return Chosen(wanted, strategy, learns and not (fits or timed or search.budget))
+
+
+def _made(factory: StrategyFactory, search: Search) -> Strategy:
+    made = factory(search)
+    if isinstance(made, Iterator):
+        return Stepped(made)
+    if not (hasattr(made, "ask") and hasattr(made, "tell")):
+        raise UsageError(f"a strategy is a generator, or has ask and tell; {shorten(repr(made))} is neither")
+    return made

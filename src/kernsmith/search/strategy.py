@@ -1,12 +1,14 @@
 """What a strategy is given and what it must do."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
 from kernsmith.dtypes import Array
+from kernsmith.search.neighbourhood import Neighbourhood
 from kernsmith.space import Space
 from kernsmith.values import Config
 
@@ -31,12 +33,16 @@ class Search:
     budget: int | None  # distinct configurations
     hints: Hints = field(default_factory=Hints)
 
+    @cached_property
+    def neighbourhood(self) -> Neighbourhood:
+        return Neighbourhood(self.space, self.rng)
+
 
 class Strategy(Protocol):
     """Is asked for configurations while earlier ones are pending, and told outcomes in the order asked.
 
     One that ignores outcomes sets `ignores_outcomes = True`, and is then asked as far ahead as keeps
-    every core busy.
+    every core busy. One that learns may offer `guess(count)`, its likely next proposals, which idle cores compile.
     """
 
     def ask(self) -> Mapping[str, Any] | None:
@@ -46,4 +52,4 @@ class Strategy(Protocol):
         """Lower is better; a failure costs infinity."""
 
 
-StrategyFactory: TypeAlias = Callable[[Search], Strategy]
+StrategyFactory: TypeAlias = Callable[[Search], Strategy | Iterator[Any]]

@@ -24,10 +24,12 @@ from kernsmith.space.restriction import WatchedValues
 from kernsmith.values import Config, show
 
 if TYPE_CHECKING:  # an application that never misses never imports the tuner
+    from kernsmith.tuning.recordings import Source
     from kernsmith.tuning.result import Result
 
 File: TypeAlias = str | os.PathLike[str]
 _ON_MISS = ("tune", "nearest", "error")
+_NEIGHBOURS = 3
 
 
 def autotuned(
@@ -80,6 +82,7 @@ class Autotuned(Dispatcher):
         self._choices = table.Choices(paths, Case(kernel.name, kernel.backend, kernel._defines, "", "", (), {}))
         self._lock = threading.RLock()  # threads that miss together tune once
         self._warned: set[str] = set()
+        self._results: dict[object, Result] = {}
 
     def __repr__(self) -> str:
         return f"<Autotuned {self._kernel.name}, with {len(self._choices.all())} choices>"
@@ -185,16 +188,32 @@ class Autotuned(Dispatcher):
         return idle
 
     def _tune(self, case: Case, arguments: Arguments, placement: Placement) -> "Result":
+        from kernsmith.tuning.recordings import recordings
         from kernsmith.tuning.tune import tune
 
         if self._planner.is_stale():  # the tuner reads the files anew
             self._planner = Planner(self._kernel)
             self._forget()
-        result = tune(self._kernel, arguments.values, device=placement.context.info.index, **self._tuning)
+        options = dict(self._tuning)
+        options["prior"] = [*recordings(options.get("prior")), *self._neighbours(case)]
+        result = tune(self._kernel, arguments.values, device=placement.context.info.index, **options)
+        self._results[case.identity] = result
         best = result.best
         source = self._planner.fingerprint(best.config)
         self._choices.add(Choice(case, best.config, best.time or 0, best.verified, source))
         return result
+
+    def _neighbours(self, case: Case) -> "list[Source]":
+        """The runs of the nearest keys; or only their winners, where another process ran them."""
+        from kernsmith.formats.recording import Entry, Recording
+
+        near = sorted(self._choices.all(), key=lambda choice: distance(choice.case, case))
+        return [
+            self._results.get(choice.case.identity)
+            or Recording(case.kernel, choice.case.device, [Entry(choice.config, "ok", choice.time, {}, None)])
+            for choice in near[:_NEIGHBOURS]
+            if choice.config.keys() == self._kernel.space.parameters.keys()
+        ]
 
     def _is_current(self, choice: Choice) -> bool:
         try:

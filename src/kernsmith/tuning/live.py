@@ -1,7 +1,8 @@
 """The runner for a real device: plans a configuration, recalls or measures it, and records it at once."""
 
+import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from kernsmith.errors import ArgumentError, CompileError, LaunchError, UsageError
@@ -60,6 +61,14 @@ class LiveRunner:
         job = Job(planned.plan, lambda: self._request(StoppingRule(cutoff_s=self._cutoff_s)))
         self._pending[job] = (config, planned)
         self._executor.submit(job)
+
+    def anticipate(self, guess: Callable[[], Sequence[Config]]) -> None:
+        if self._executor.has_spare_compilers:
+            plans = []
+            for config in guess():
+                with contextlib.suppress(*PLANNING_FAILURES):
+                    plans.append(self._planner.plan(config, self._arguments).plan)
+            self._executor.anticipate(plans)
 
     def completed(self, wait_s: float) -> list[Trial]:
         return self._collect(self._executor.completed(0 if self._finished else wait_s) if self._pending else [])

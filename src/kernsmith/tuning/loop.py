@@ -1,5 +1,6 @@
 """The one tuning loop: ask, submit, tell; then let the best few race."""
 
+import functools
 import math
 import time
 from collections import deque
@@ -11,6 +12,7 @@ from kernsmith.errors import UsageError, shorten
 from kernsmith.search.strategy import Strategy
 from kernsmith.space.space import Point, Space
 from kernsmith.tuning.objective import Objective
+from kernsmith.tuning.patience import Patience
 from kernsmith.tuning.progress import Progress
 from kernsmith.tuning.runner import Runner
 from kernsmith.tuning.trial import Trial
@@ -36,13 +38,14 @@ class Loop:
         self._limits, self._progress = limits, progress
         self._trials: dict[Point, Trial | None] = {}  # in the order proposed; None while pending
         self._pending = self._repeats = 0
-        self._deadline = math.inf
+        self._deadline, self._size = math.inf, space._size
+        self._patience: Patience | None = None
 
     @property
     def trials(self) -> list[Trial]:
         return [trial for trial in self._trials.values() if trial]
 
-    def search(self, strategy: Strategy, started: float) -> str:
+    def search(self, strategy: Strategy, started: float, until_stalled: bool) -> str:
         """Returns why the search ended.
 
         Each outcome is told in the order proposed, and makes room for one proposal, so the sequence
@@ -51,6 +54,7 @@ class Loop:
         deadline = self._deadline = started + (self._limits.seconds or math.inf)
         ignores_outcomes = getattr(strategy, "ignores_outcomes", False)
         untold: deque[Point] = deque()
+        self._patience, guessed_at = Patience() if until_stalled else None, 0
         while True:
             if time.monotonic() >= deadline and len(self._trials) > self._pending:
                 self._absorb(self._runner.cancel())
@@ -66,11 +70,17 @@ class Loop:
             if not untold:
                 return self._exhausted() or "the strategy had no more to propose"
             if untold[0] in self._trials and self._trials[untold[0]] is None:
+                if hasattr(strategy, "guess") and guessed_at < len(self._trials) and not self._exhausted():
+                    guessed_at, unspent = len(self._trials), (self._limits.trials or math.inf) - len(self._trials)
+                    self._runner.anticipate(functools.partial(strategy.guess, min(unspent, self._limits.in_flight)))
                 left_s = deadline - time.monotonic()
                 self._absorb(self._runner.completed(min(_REDRAW_S, left_s) if left_s > 0 else _REDRAW_S))
             else:
                 trial = self._trials.get(point := untold.popleft())
-                strategy.tell(self._space._config(point), self._objective.cost(trial) if trial else math.inf)
+                cost = self._objective.cost(trial) if trial else math.inf
+                strategy.tell(self._space._config(point), cost)
+                if self._patience:
+                    self._patience.note(cost, len(self._trials))
 
     def decide(self) -> None:
         """Time the best few again, until the best of all is one that has been, or time is up."""
@@ -94,10 +104,12 @@ class Loop:
             first, allowance_s = False, allowance_s / 2
 
     def _exhausted(self) -> str | None:
-        if len(self._trials) == len(self._space):
+        if len(self._trials) == self._size:
             return "the whole space was searched"
         if len(self._trials) == self._limits.trials:
             return "the budget was spent"
+        if self._patience and (stalled := self._patience.verdict(len(self._trials))):
+            return stalled
         return "the strategy proposed nothing new" if self._repeats >= _MAX_REPEATS else None
 
     def _propose(self, given: Mapping[str, Any]) -> Point:

@@ -1,5 +1,6 @@
 """`precompile`: fill the cache ahead of time, for a GPU that need not be present."""
 
+import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
@@ -14,6 +15,8 @@ from kernsmith.kernel.kernel import Kernel
 from kernsmith.kernel.planner import Planner
 from kernsmith.tuning.local.compile_pool import COMPILE_TIMEOUT_S, CompilePool, default_jobs
 from kernsmith.tuning.run import whole_number
+
+_MOST_CONFIGS = 200_000
 
 
 def precompile(
@@ -37,6 +40,8 @@ def precompile(
     if not isinstance(kernel, Kernel):
         raise UsageError(f"precompile takes a ks.Kernel first, not {type(kernel).__name__}")
     targets, planner, dtypes = targets_for(kernel, arch, None), Planner(kernel), Arguments(kernel.name, args).dtypes
+    if configs is None and (kernel.space._size or math.inf) > _MOST_CONFIGS:
+        raise UsageError(f"the space has over {_MOST_CONFIGS:,} configurations: say which to precompile")
     listed = kernel.space if configs is None else [configs] if isinstance(configs, Mapping) else configs
     units = [planner.specialise(kernel._checked_config(each, "precompile"), dtypes)[0] for each in listed]
     return build_units(kernel, units, targets, jobs)

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from weakref import WeakKeyDictionary
 
@@ -62,6 +62,9 @@ class ReplayRunner:
         scope = {**self._recorded.scope, **entry.metrics, **config}
         self._finished.append(self._objective.derive(as_trial(entry), scope))
 
+    def anticipate(self, guess: Callable[[], Sequence[Config]]) -> None:
+        pass
+
     def completed(self, wait_s: float) -> list[Trial]:
         finished, self._finished = self._finished, []
         return finished
@@ -108,7 +111,7 @@ def replay(
         goal = _objective(objective, metrics, recorded)
         hints = Hints(recorded.geometry if recorded.has_geometry else None, priors(prior, goal))
     run = Run(recorded.space, strategy, seed, goal, limits, ledger, hints)
-    return run.finish(ReplayRunner(recorded, goal), Subject(loaded.kernel, loaded.device), quiet)
+    return run.finish(ReplayRunner(recorded, goal), Subject(loaded.kernel, loaded.device, replayed=True), quiet)
 
 
 def _objective(goal: Goal, metrics: Mapping[str, Metric] | None, recorded: RecordedSpace) -> Objective:

@@ -26,6 +26,8 @@ class Result:
     #: The name of the number that was made best.
     objective: str
     _ranked: Sequence[Trial] = field(compare=False)
+    #: Whether the trials were looked up in a recording.
+    replayed: bool = False
 
     @property
     def best(self) -> Trial:
@@ -44,6 +46,7 @@ class Result:
         """The top configurations, failures by cause, and where the wall time went."""
         failed, reused = (sum(map(test, self.trials)) for test in (lambda t: t.status != "ok", lambda t: t.reused))
         checked = "verified" if self.verified else "unverified: no output was checked (pass expect= or check=)"
+        checked = "replayed" if self.replayed else checked
         return "\n".join(
             [
                 f"{self.kernel} on {self.device}: {units.duration(self.best.time or 0)}, {checked}",
@@ -71,5 +74,5 @@ class Result:
 
     def __repr__(self) -> str:
         best = f"{units.duration(self.best.time or 0)} at {show(self.best.config)}"
-        caveat = "" if self.verified else "; unverified"
+        caveat = "; replayed" if self.replayed else "" if self.verified else "; unverified"
         return f"<Result of {len(self.trials)} trials of {self.kernel}: {best}{caveat}>"

@@ -42,6 +42,7 @@ def checked_limits(budget: object, budget_s: object, in_flight: object) -> Limit
 class Subject:
     kernel: str
     device: str
+    replayed: bool = False
 
 
 class Run:
@@ -61,17 +62,18 @@ class Run:
         self._space, self._objective, self._limits = space, objective, limits
         rng = np.random.default_rng(None if seed is None else whole_number("seed", seed, least=0))
         search = Search(space, rng, limits.trials, hints)
-        self._strategy_name, self._strategy = registry.choose(strategy, search, timed=limits.seconds is not None)
+        self._chosen = registry.choose(strategy, search, timed=limits.seconds is not None)
 
     def finish(self, runner: Runner, subject: Subject, quiet: bool) -> Result:
-        size, limits = len(self._space), self._limits
-        total = min(size, limits.trials or size)
-        title = f"Tuning {subject.kernel} on {subject.device}: {total:,} of {size:,} configurations"
+        size, limits, chosen = self._space._size, self._limits, self._chosen
+        total = None if chosen.until_stalled else min(filter(None, (size, limits.trials)), default=None)
+        extent = (f"{total:,}" if total else "some") + (f" of {size:,}" if size else "")
+        title = f"Tuning {subject.kernel} on {subject.device}: {extent} configurations"
         deadline = self.ledger.started + (limits.seconds or math.inf)
         with progress.showing(title, self._objective, total, deadline, quiet) as shown:
             loop = Loop(self._space, runner, self._objective, limits, shown)
             try:
-                ended = loop.search(self._strategy, self.ledger.started)
+                ended = loop.search(chosen.strategy, self.ledger.started, chosen.until_stalled)
                 with self.ledger.charging("timing the finalists"):
                     loop.decide()
             except KeyboardInterrupt:
@@ -87,7 +89,5 @@ class Run:
         trials, objective = loop.trials, self._objective
         if not (ranked := objective.rank(trials)):
             raise TuningError(summary.nothing_worked(subject.kernel, trials, objective.name))
-        totals = self.ledger.totals()
-        return Result(
-            subject.kernel, subject.device, trials, self._strategy_name, ended, totals, objective.name, ranked
-        )
+        how = (self._chosen.name, ended, self.ledger.totals(), objective.name)
+        return Result(subject.kernel, subject.device, trials, *how, ranked, subject.replayed)

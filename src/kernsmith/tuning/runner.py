@@ -1,6 +1,6 @@
 """What the loop needs of whoever turns configurations into trials."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from kernsmith.tuning.trial import Trial
@@ -14,6 +14,9 @@ class Runner(Protocol):
 
     def submit(self, config: Config) -> None:
         """Never waits for a compiler or a device."""
+
+    def anticipate(self, guess: Callable[[], Sequence[Config]]) -> None:
+        """If it has cores to spare, it may prepare what `guess` says is likely to be submitted next."""
 
     def completed(self, wait_s: float) -> list[Trial]:
         """The trials finished since the last call, in any order. Waits up to `wait_s` for one."""

@@ -17,6 +17,7 @@ from kernsmith.measure.arena import lay_out
 from kernsmith.measure.expectation import Baseline, Check, Expectation, Limit
 from kernsmith.search.strategy import Hints, StrategyFactory
 from kernsmith.tuning import problem
+from kernsmith.tuning.geometry import geometry_of
 from kernsmith.tuning.history import History
 from kernsmith.tuning.journal import Journal
 from kernsmith.tuning.ledger import Ledger
@@ -25,6 +26,7 @@ from kernsmith.tuning.local.compile_pool import COMPILE_TIMEOUT_S, CompilePool, 
 from kernsmith.tuning.local.executor import LocalExecutor
 from kernsmith.tuning.local.worker import Worker
 from kernsmith.tuning.objective import Goal, Metric, Objective
+from kernsmith.tuning.recordings import Sources, priors
 from kernsmith.tuning.result import Result
 from kernsmith.tuning.run import Run, Subject, checked_limits, seconds, whole_number
 from kernsmith.values import Config, show
@@ -47,6 +49,7 @@ def tune(
     budget: int | None = None,
     budget_s: float | None = None,
     seed: int | None = 0,
+    prior: Sources = None,
     in_flight: int = 16,
     device: int | str | None = None,
     l2: Literal["cold", "warm"] = "cold",
@@ -69,10 +72,12 @@ def tune(
         rtol, atol: Override the tolerances that follow each output's dtype and scale; a number, or one by name.
         metrics: Numbers derived from `time` (seconds), parameters and arguments: expressions or functions.
         objective: "time" or a metric. A name ending in "/s" is maximised; else `{name: "min"}` or `"max"`.
-        strategy: "auto", "exhaustive", "random", or a strategy class.
+        strategy: "auto", "model", "exhaustive", "random", "genetic", "annealing", "swarm", "evolution",
+            "local", or your own class or generator. "auto" searches whole what fits the budget, and else by model.
         budget: At most this many distinct configurations, failed and stored ones included.
         budget_s: Start no trial after this many seconds.
         seed: Of the search; None draws one.
+        prior: Earlier runs, on other devices or sizes, for the model to start from: results, stores or files.
         in_flight: How many proposals a strategy that learns makes before it hears of the first.
         device: Its number in `kernsmith devices`, or part of its name. By default, the arguments' or the first.
         l2: Whether each timed run starts with the L2 cache flushed, or holding the arguments.
@@ -101,7 +106,8 @@ def tune(
     goal.require_names(typical.scope)
     goal.witnesses = list(kernel.space._some_configs()) if metrics else ()
     suited = [each.given(typical.scope, kernel.space.parameters) for each in planner.requirements(typical.scope)]
-    run = Run(kernel.space._narrowed(suited), strategy, seed, goal, limits, ledger, Hints())
+    hints = Hints(geometry_of(kernel, typical.scope), priors(prior, goal))
+    run = Run(kernel.space._narrowed(suited), strategy, seed, goal, limits, ledger, hints)
     device = device_of(kernel.backend, arguments) if device is None else device
 
     with ExitStack() as cleanup:

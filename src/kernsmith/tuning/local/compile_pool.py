@@ -3,7 +3,7 @@
 import math
 import select
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from kernsmith.build import Binary, Unit
@@ -37,6 +37,7 @@ class _Compiler:
     key: str = ""  # of the unit that it is building
     started: float = 0.0
     builds: int = 0
+    is_guess: bool = False
 
 
 class CompilePool:
@@ -46,6 +47,7 @@ class CompilePool:
         self._backend, self._timeout_s, self._on_warning = backend, timeout_s, on_warning
         self.size = size
         self.queue: dict[str, tuple[Unit, str]] = {}
+        self._guesses: dict[str, tuple[Unit, str]] = {}
         self._idle: list[_Compiler] = []
         self.busy: list[_Compiler] = []
 
@@ -58,19 +60,30 @@ class CompilePool:
         return [descriptor for compiler in self.busy for descriptor in compiler.child.descriptors]
 
     def submit(self, key: str, unit: Unit, target: str) -> None:
-        if all(compiler.key != key for compiler in self.busy):
+        self._guesses.pop(key, None)
+        if compiler := next((compiler for compiler in self.busy if compiler.key == key), None):
+            compiler.is_guess = False
+        else:
             self.queue[key] = (unit, target)
 
+    def guess(self, builds: Mapping[str, tuple[Unit, str]]) -> None:
+        """Builds that nothing waits for yet, likeliest first."""
+        begun = {compiler.key for compiler in self.busy}
+        self._guesses = {key: build for key, build in builds.items() if key not in begun}
+
     def dispatch(self, most: int) -> None:
-        """Start up to `most` of the queued builds."""
-        count = min(most, len(self.queue), self.size - len(self.busy))
-        while len(self._idle) < count:  # all first: sending a large source waits for its reader to start
+        """Start up to `most` of the queued builds, and then guesses. A build does not wait for a guess to end."""
+        guessing = min(sum(compiler.is_guess for compiler in self.busy), self.size // 2)
+        count = min(most, len(self.queue), self.size + guessing - len(self.busy))
+        spare = max(0, min(len(self._guesses), self.size - len(self.busy) - count))
+        while len(self._idle) < count + spare:  # all first: sending a large source waits for its reader to start
             self._idle.append(_Compiler(Child(_SERVICE, self._on_warning, _SETTINGS)))
-        for _ in range(count):
+        for source in [self.queue] * count + [self._guesses] * spare:
             compiler = self._idle.pop()
-            compiler.key, compiler.started = next(iter(self.queue)), time.monotonic()
+            compiler.key, compiler.started = next(iter(source)), time.monotonic()
+            compiler.is_guess = source is self._guesses
             self.busy.append(compiler)
-            compiler.child.call("build", self._backend, *self.queue.pop(compiler.key))
+            compiler.child.call("build", self._backend, *source.pop(compiler.key))
 
     def finished(self, readable: set[int]) -> Iterator[tuple[str, Binary | CompileError]]:
         for compiler in list(self.busy):
@@ -89,7 +102,7 @@ class CompilePool:
 
     def close(self) -> None:
         """Drops the queue and ends every process. The pool can be used again."""
-        compilers, self.queue = self._idle + self.busy, {}
+        compilers, self.queue, self._guesses = self._idle + self.busy, {}, {}
         for compiler in compilers:
             compiler.child.kill()
         for compiler in compilers:

@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from kernsmith.backends.contract import DeviceInfo
@@ -55,6 +55,16 @@ class LocalExecutor:
                 self._pool.submit(key, unit, self._device.target)
         if not self._takes_turns:
             self._pool.dispatch(self._pool.size)
+
+    @property
+    def has_spare_compilers(self) -> bool:
+        """Whether trials wait for compilers while other compilers wait for work."""
+        return bool(self._building) and not self._takes_turns and not self._pool.queue
+
+    def anticipate(self, plans: Sequence[Plan]) -> None:
+        """Fill the cache with these, in place of any earlier guess, whenever a compiler is idle."""
+        units, target = [launch.unit for plan in plans for launch in plan.launches], self._device.target
+        self._pool.guess({key: (unit, target) for unit in units if not self._cache.has(key := self._key(unit))})
 
     def completed(self, wait_s: float) -> list[tuple[Job, Measurement]]:
         """Outputs that a job fetched stay in the arena until the next call."""

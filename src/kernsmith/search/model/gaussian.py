@@ -1,0 +1,140 @@
+"""A Gaussian process with a Matérn 3/2 kernel, a length scale for each feature, and noise."""
+
+import math
+from dataclasses import dataclass
+from statistics import NormalDist
+
+import numpy as np
+
+from kernsmith.dtypes import Array
+
+_USUAL_FEATURES = 20
+_USUAL_LENGTH, _USUAL_NOISE = 2.0, 0.02
+_STEPS, _STEP_SIZE = 25, 0.25
+_JITTER = 1e-3
+
+
+def scores(costs: Array) -> Array:
+    """Costs as the model sees them, higher being better, with mean 0 and deviation 1.
+
+    Half is the rank's normal score, which no outlier or failure can distort. Half is speed as a share of
+    the best, which tells a real lead from a shuffle by noise.
+    """
+    ordered, works = np.sort(costs), np.isfinite(costs)
+    shares = (np.searchsorted(ordered, costs, "left") + np.searchsorted(ordered, costs, "right")) / (2 * len(costs))
+    steps = np.unique(np.sort(shares)[np.linspace(0, len(costs) - 1, 512).astype(int)])
+    ranks = -np.interp(shares, steps, [*map(NormalDist().inv_cdf, steps)])
+    if not works.any():
+        return ranks
+    bounded = np.where(works, costs, costs[works].max())
+    return _standard(ranks + _standard(ordered[0] / bounded if ordered[0] > 0 else -bounded))
+
+
+def _standard(numbers: Array) -> Array:
+    standard: Array = (numbers - numbers.mean()) / (numbers.std() or 1.0)
+    return standard
+
+
+@dataclass(frozen=True)
+class Covariance:
+    logs: Array  # of each length scale, then of the signal's variance and the noise's
+
+    @classmethod
+    def usual(cls, features: int) -> "Covariance":
+        """Lengths grow with the number of features, so that two random points stay about as related."""
+        length = _USUAL_LENGTH * math.sqrt(max(features / _USUAL_FEATURES, 1))
+        return cls(np.log([*[length] * features, 1.0, _USUAL_NOISE]))
+
+    @property
+    def signal(self) -> float:
+        return math.exp(self.logs[-2])
+
+    @property
+    def noise(self) -> float:
+        return math.exp(self.logs[-1]) + _JITTER
+
+    def scaled(self, points: Array) -> Array:
+        scaled: Array = points * (math.sqrt(3) * np.exp(-self.logs[:-2])).astype(points.dtype)
+        return scaled
+
+    def fitted(self, points: Array, targets: Array) -> "Covariance":
+        """Adam on the marginal likelihood, from this one, under a log-normal prior around the usual."""
+        usual, fit = self.usual(points.shape[1]).logs, self
+        momentum, scale = np.zeros((2, len(usual)))
+        for step in range(1, _STEPS + 1):
+            slope = fit._slope(points.astype(float), targets) - (fit.logs - usual)
+            momentum, scale = 0.7 * momentum + 0.3 * slope, 0.9 * scale + 0.1 * slope**2
+            direction = momentum / (1 - 0.7**step) / (np.sqrt(scale / (1 - 0.9**step)) + 1e-8)
+            fit = Covariance(fit.logs + _STEP_SIZE * (1 - 0.7 * step / _STEPS) * direction)
+        return fit
+
+    def _slope(self, points: Array, targets: Array) -> Array:
+        scaled = self.scaled(points)
+        distances = _distances(scaled, scaled, _squares(scaled))
+        decay = self.signal * np.exp(-distances)
+        covariance = (1 + distances) * decay
+        inverse = np.linalg.inv(covariance + self.noise * np.eye(len(targets)))
+        weights = inverse @ targets
+        misfit = np.outer(weights, weights) - inverse
+        pull = misfit * decay
+        lengths = pull.sum(axis=1) @ scaled**2 - ((pull @ scaled) * scaled).sum(axis=0)
+        return np.array([*lengths, (misfit * covariance).sum() / 2, self.noise * misfit.trace() / 2])
+
+
+class Posterior:
+    """Over fixed candidates, given a list of them that were or will be measured.
+
+    A variance depends only on where measurements are, so a pending trial already steers the next
+    proposal away from itself. Adding one extends a Cholesky factor by a row.
+    """
+
+    def __init__(self, covariance: Covariance, candidates: Array, measured: Array, room: int) -> None:
+        self._covariance, self._points = covariance, covariance.scaled(candidates)
+        self._squares = _squares(self._points)
+        self.count = count = len(measured)
+        self._inverse_factor = np.zeros((count + room, count + room))
+        self._whitened = np.empty((count + room, len(candidates)), np.float32)
+        cross = self._against_all(measured)
+        factor = np.linalg.cholesky(cross[:, measured] + covariance.noise * np.eye(count))
+        self._inverse_factor[:count, :count] = np.linalg.inv(factor)
+        self._whitened[:count] = self._inverse_factor[:count, :count].astype(np.float32) @ cross
+        self.variance: Array = covariance.signal - _squares(self._whitened[:count].T)
+
+    def mean(self, targets: Array) -> Array:
+        """`targets` are those of the first measurements."""
+        known = len(targets)
+        mean: Array = (self._inverse_factor[:known, :known] @ targets).astype(np.float32) @ self._whitened[:known]
+        return mean
+
+    def add(self, index: int) -> None:
+        """To take additions back, restore `count` and `variance`."""
+        count, overlap = self.count, self._whitened[: self.count, index]
+        pivot = math.sqrt(max(self.variance[index], 0) + self._covariance.noise)
+        row = (self._against_all(np.array([index]))[0] - overlap @ self._whitened[:count]) / pivot
+        self._inverse_factor[count, :count] = -(overlap @ self._inverse_factor[:count, :count]) / pivot
+        self._inverse_factor[count, count], self._whitened[count] = 1 / pivot, row
+        self.count, self.variance = count + 1, self.variance - row**2
+
+    def _against_all(self, indices: Array) -> Array:
+        distances = _distances(self._points[indices], self._points, self._squares)
+        covariances: Array = self._covariance.signal * (1 + distances) * np.exp(-distances)
+        return covariances
+
+
+def expected_improvement(lead: Array, deviation: Array) -> Array:
+    """Its logarithm, which does not underflow far below the best. The normal's tail is approximated within 10%."""
+    z = lead / deviation
+    below = np.abs(z)
+    log_tail = -0.5 * z * z - np.log(math.sqrt(math.tau) * (1 + below * (0.9 + below)))
+    logarithm: Array = np.log(deviation) + np.where(z > 0, np.log(below + np.exp(log_tail)), log_tail)
+    return logarithm
+
+
+def _squares(points: Array) -> Array:
+    squares: Array = np.einsum("ij,ij->i", points, points)
+    return squares
+
+
+def _distances(some: Array, points: Array, squares: Array) -> Array:
+    distances: Array = np.sqrt(np.maximum(_squares(some)[:, None] + squares - 2 * some @ points.T, 0))
+    return distances

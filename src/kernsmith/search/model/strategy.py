@@ -1,0 +1,160 @@
+"""Proposes the candidate of greatest expected improvement, given what is known and what is pending."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from kernsmith.dtypes import Array
+from kernsmith.search.model.features import Encoder
+from kernsmith.search.model.gaussian import Covariance, Posterior, expected_improvement, scores
+from kernsmith.search.model.transfer import advice_from, best_and_some
+from kernsmith.search.neighbourhood import keys_of
+from kernsmith.search.strategy import Search
+from kernsmith.values import Config
+
+_WHOLE = 16_384  # a space up to this size is all candidates
+_RANDOM_CANDIDATES = 3000  # of a larger one; beside the neighbours of the best and of the most promising
+_CENTRES = 12
+_RANDOM_START, _FIRST_FIT, _REFIT_GROWTH = 16, 8, 1.3
+_MODELLED = 256  # outcomes; a model of more would cost more than it saves
+_ROUND_ODDS, _ROUND_BONUS = 7.0, 0.7  # for a thread count that is a power of two
+_ADVICE_TRUST = 8.0  # how many outcomes it takes to halve a prior's weight, if they disagree
+_EXPLORATION = 3.0  # in deviations, while priors are all that is known
+_GUESSES = 32
+
+
+@functools.cache
+def _controller() -> Any:
+    return ThreadpoolController()
+
+
+def _one_thread() -> Any:
+    """The matrices are small, and the other cores are compiling."""
+    return _controller().limit(limits=1, user_api="blas")
+
+
+class Model:
+    _posterior: Posterior
+    _open: Array  # the candidates that have not been proposed
+    _measured: list[int]  # the candidates in the model, those with an outcome first
+
+    def __init__(self, search: Search) -> None:
+        self._space, self._rng, self._around = search.space, search.rng, search.neighbourhood
+        self._is_whole = (search.space._size or _WHOLE + 1) <= _WHOLE
+        self._rows = self._space._sample(self._rng, _WHOLE if self._is_whole else _RANDOM_CANDIDATES)
+        self._encoder = Encoder(search, self._rows)
+        advice = (advice_from(prior, self._space, self._encoder, self._rng) for prior in search.hints.priors)
+        self._advice = [each for each in advice if each]
+        self._asked: list[Array] = []
+        self._costs: list[float] = []
+        self._covariance: Covariance | None = None
+        self._fitted_on = self._good_until = 0
+        self._promising = np.array([each.best for each in self._advice], self._rows.dtype).reshape(
+            -1, self._rows.shape[1]
+        )
+        self._openers: list[int] = []
+
+    def ask(self) -> Config | None:
+        with _one_thread():
+            is_due = len(self._costs) >= max(_FIRST_FIT, _REFIT_GROWTH * self._fitted_on)
+            if is_due or len(self._asked) >= self._good_until or not self._open.any():
+                self._rebuild(refit=is_due)
+            index = next(self._choices(), None)
+        if index is None:
+            return None
+        self._measured.append(index)
+        self._asked.append(self._rows[index])
+        return self._space._config(self._rows[index].tolist())
+
+    def tell(self, config: Config, cost: float) -> None:
+        self._costs.append(cost)
+
+    def guess(self, count: int) -> list[Config]:
+        """What `ask` would give next if no outcome arrived. It changes nothing."""
+        posterior = self._posterior
+        before = posterior.count, posterior.variance, self._open.copy(), list(self._openers)
+        with _one_thread():
+            indices = [index for _, index in zip(range(min(count, _GUESSES)), self._choices(), strict=False)]
+        posterior.count, posterior.variance, self._open, self._openers = before
+        return [self._space._config(row) for row in self._rows[indices].tolist()]
+
+    def _choices(self) -> Iterator[int]:
+        """Each is counted as pending once it is given."""
+        told = self._told()
+        mean = self._guess_from(told)
+        if is_learning := len(self._costs) >= _FIRST_FIT:
+            mean = mean + self._posterior.mean(told - mean[self._measured[: len(told)]])
+            mean -= mean[self._measured[: len(told)]].max()  # by the model, so that a lucky sample sets no bar
+        while self._open.any():
+            deviation = np.sqrt(np.maximum(self._posterior.variance, 1e-6))
+            worth = expected_improvement(mean, deviation) if is_learning else mean + _EXPLORATION * deviation
+            self._openers = [index for index in self._openers if self._open[index] and not is_learning]
+            index = self._openers[0] if self._openers else int(np.where(self._open, worth, -np.inf).argmax())
+            self._open[index] = False
+            self._posterior.add(index)
+            yield index
+
+    def _told(self) -> Array:
+        """The scores of the modelled measurements that have an outcome; those come first."""
+        costs = [self._costs[n] for n in (*self._remembered, *range(self._costs_at_rebuild, len(self._costs)))]
+        return scores(np.array(costs)) if costs else np.zeros(0)
+
+    def _guess_from(self, told: Array) -> Array:
+        """The mean before the model's own part: what priors advise, each weighed by how right it has been."""
+        guess, seen = _ROUND_BONUS * self._is_round, self._measured[: len(told)]
+        for advice in self._advised.T:
+            said = advice[seen] - advice[seen].mean() if seen else told
+            weight = (said @ told + _ADVICE_TRUST) / (said @ said + _ADVICE_TRUST)
+            guess = guess + np.float32(np.clip(weight, 0, 1) / len(self._advice)) * advice
+        centred: Array = guess - guess[seen].mean() if seen else guess
+        return centred
+
+    def _rebuild(self, refit: bool) -> None:
+        """Choose the candidates and the outcomes to model, and factorise anew."""
+        is_first, known = not self._good_until, len(self._costs)
+        ranked = np.argsort(self._costs, kind="stable")
+        if is_first or not self._is_whole:
+            self._set_candidates(ranked)
+        asked = np.array([self._places[key] for key in keys_of(self._asked)], int)
+        self._remembered, self._costs_at_rebuild = ranked[best_and_some(known, _MODELLED, self._rng)].tolist(), known
+        self._measured = [*asked[self._remembered], *asked[known:]]
+        self._open = np.ones(len(self._rows), bool)
+        self._open[asked] = False
+
+        self._covariance = self._covariance or Covariance.usual(self._points.shape[1])
+        if refit:
+            told = self._told()
+            seen, self._fitted_on = self._measured[: len(told)], known
+            self._covariance = self._covariance.fitted(self._points[seen], told - self._guess_from(told)[seen])
+        lasts = 64 if self._is_whole else 16
+        self._good_until = len(asked) + lasts
+        self._posterior = Posterior(self._covariance, self._points, np.array(self._measured, int), lasts + _GUESSES)
+        if known < _FIRST_FIT:
+            self._openers = self._opening()
+
+    def _opening(self) -> list[int]:
+        """What to try before there is a model: the priors' winners, or else candidates at random."""
+        if self._advice:
+            return [self._places[key] for key in keys_of([each.best for each in self._advice]) if key in self._places]
+        luck = np.log(_ROUND_ODDS) * self._is_round + self._rng.gumbel(size=len(self._rows))
+        return [*np.argsort(-luck)[: len(self._asked) + _RANDOM_START + _FIRST_FIT]]
+
+    def _set_candidates(self, ranked: Array) -> None:
+        if not self._is_whole:
+            centres = [*(self._asked[n] for n in ranked[:_CENTRES]), *self._promising]
+            if len(self._costs) >= _FIRST_FIT:  # so the search climbs the model from one rebuild to the next
+                centres += [*self._rows[[index for _, index in zip(range(_CENTRES), self._choices(), strict=False)]]]
+            parts = [self._space._sample(self._rng, _RANDOM_CANDIDATES) if self._asked else self._rows]
+            if centres:
+                near = np.array(centres)
+                parts += [near[self._space._accepts(near)], self._around._near(near), self._around._shaken(near)]
+            rows = np.vstack([*self._asked, *parts]).astype(self._rows.dtype)
+            self._rows = rows[list({key: index for index, key in enumerate(keys_of(rows))}.values())]
+        keys = keys_of(self._rows)
+        self._places = {key: index for index, key in enumerate(keys)}
+        points, self._is_round = self._encoder.encode(self._rows)
+        self._advised = np.array([each.on(keys, points) for each in self._advice], np.float32).reshape(-1, len(keys)).T
+        self._points = np.hstack([points, self._advised / 2])

@@ -1,0 +1,110 @@
+"""Moving about a space of any size: the one interface on which every strategy that explores is built."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from kernsmith.dtypes import Array
+from kernsmith.errors import UsageError, shorten
+from kernsmith.space import Space
+from kernsmith.values import Config
+
+_MOST_ALTERNATIVES = 24  # for one parameter
+_SHAKES = 96
+_SAMPLED = 512
+
+
+def keys_of(rows: Array | Sequence[Array]) -> list[bytes]:
+    """Something hashable for each row of indices."""
+    table = np.ascontiguousarray(rows, np.uint32)
+    if not table.size:
+        return [b""] * len(table)
+    keys: list[bytes] = table.view(f"V{4 * table.shape[1]}").ravel().tolist()
+    return keys
+
+
+class Neighbourhood:
+    """Every configuration that it gives is valid. A position has a number from 0 to 1 for each parameter."""
+
+    def __init__(self, space: Space, rng: np.random.Generator) -> None:
+        self._space, self._rng = space, rng
+        self._sizes = np.array([len(choices) for choices in space.parameters.values()], int)
+        self._given: set[bytes] = set()
+        self._unused: list[Array] = []
+
+    def random(self) -> Config:
+        """One that neither `random` nor `fresh` has given before, while there are any."""
+        for _ in range(2):
+            while self._unused:
+                if config := self._first_new(self._unused.pop()[None]):
+                    return config
+            sample = self._space._sample(self._rng, _SAMPLED + 2 * len(self._given))
+            self._unused = list(sample)
+        return self._config(sample[0])
+
+    def neighbours(self, config: Mapping[str, Any]) -> list[Config]:
+        """Those that differ in one parameter, in random order."""
+        return [*map(self._config, self._rng.permutation(self._near(self._row(config)[None])))]
+
+    def position(self, config: Mapping[str, Any]) -> Array:
+        """Each parameter's values lie evenly, in the order given."""
+        position: Array = (self._row(config) + 0.5) / self._sizes
+        return position
+
+    def fresh(self, position: Sequence[float] | Array) -> Config:
+        """A configuration at or near a position, that neither `random` nor `fresh` has given before."""
+        wanted = np.clip(position, 0, 1) * self._sizes
+        centre = np.minimum(wanted, self._sizes - 1).astype(int)[None]
+        for find in (self._valid, self._near, self._shaken):
+            rows = find(centre)
+            distances = np.abs((rows + 0.5 - wanted) / self._sizes).sum(axis=1)
+            if config := self._first_new(rows[np.argsort(distances + 1e-6 * self._rng.random(len(rows)))]):
+                return config
+        return self.random()
+
+    # What follows works on rows of indices, and is not public.
+
+    def _near(self, centres: Array) -> Array:
+        moved = [np.empty((0, len(self._sizes)), int)]
+        for column, size in enumerate(self._sizes.tolist()):
+            own = centres[:, column, None].astype(int)
+            if size <= _MOST_ALTERNATIVES:
+                others = (own + np.arange(1, size)) % size
+            else:  # the adjacent values, and some at every distance
+                reach = np.ceil(size ** self._rng.random((len(centres), _MOST_ALTERNATIVES // 2)) / 2).astype(int)
+                reach[:, 0] = 1
+                others = (own + np.hstack([reach, -reach])) % size
+            rows = np.repeat(centres.astype(int), others.shape[1], axis=0)
+            rows[:, column] = others.ravel()
+            moved.append(rows)
+        rows = self._valid(np.vstack(moved))
+        others_only: Array = rows[(rows != centres[0]).any(axis=1)] if len(centres) == 1 else rows
+        return others_only
+
+    def _shaken(self, centres: Array) -> Array:
+        """With about three parameters moved a step or two: restrictions often allow no single move."""
+        rows = np.repeat(centres.astype(int), _SHAKES, axis=0)
+        moves = self._rng.random(rows.shape) < 3 / max(int((self._sizes > 1).sum()), 4)
+        steps = self._rng.choice([-2, -1, -1, 1, 1, 2], rows.shape)
+        return self._valid(np.clip(rows + moves * steps, 0, self._sizes - 1))
+
+    def _valid(self, rows: Array) -> Array:
+        rows = self._space._settled(rows)
+        valid: Array = rows[self._space._accepts(rows)] if len(rows) else rows
+        return valid
+
+    def _first_new(self, rows: Array) -> Config | None:
+        for key, row in zip(keys_of(rows), rows, strict=True):
+            if key not in self._given:
+                self._given.add(key)
+                return self._config(row)
+        return None
+
+    def _config(self, row: Array) -> Config:
+        return self._space._config(row.tolist())
+
+    def _row(self, config: Mapping[str, Any]) -> Array:
+        if (point := self._space._point(config)) is None:
+            raise UsageError(f"{shorten(repr(config))} is not made of the space's values")
+        return np.array(point, int)
