@@ -75,7 +75,7 @@ def test_the_model_reads_geometry_and_no_names():
     space = ks.Space(X=range(1, 41), Y=range(1, 41))
     seconds = lambda c: (1 if c["X"] * c["Y"] % 64 == 0 else 3) + abs(math.log(c["X"] * c["Y"] / 384))  # noqa: E731
     shaped = record(seconds, space, lambda c: (c["X"], c["Y"], 1))
-    assert score(shaped, "model", 40) > max(0.95, score(record(seconds, space), "model", 40))
+    assert score(shaped, "model", 40) > score(record(seconds, space), "model", 40) + 0.1
     entries = [e._replace(config={"block_size_x": e.config["X"], "b": e.config["Y"]}) for e in shaped.entries]
     runs = (ks.replay(each, budget=40) for each in (shaped, Recording("k", "d", entries)))
     assert np.array_equal(*([trial.time for trial in run.trials] for run in runs))

@@ -1,6 +1,7 @@
 """Proposes the candidate of greatest expected improvement, given what is known and what is pending."""
 
 import functools
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -23,6 +24,7 @@ _MODELLED = 256  # outcomes; a model of more would cost more than it saves
 _ROUND_ODDS, _ROUND_BONUS = 7.0, 0.7  # for a thread count that is a power of two
 _ADVICE_TRUST = 8.0  # how many outcomes it takes to halve a prior's weight, if they disagree
 _EXPLORATION = 3.0  # in deviations, while priors are all that is known
+_DOUBTING = range(24, 32)  # the turns that go to random candidates, in case the priors mislead
 _GUESSES = 32
 
 
@@ -88,9 +90,13 @@ class Model:
         if is_learning := len(self._costs) >= _FIRST_FIT:
             mean = mean + self._posterior.mean(told - mean[self._measured[: len(told)]])
             mean -= mean[self._measured[: len(told)]].max()  # by the model, so that a lucky sample sets no bar
-        while self._open.any():
+        for turn in itertools.count(len(self._asked)):
+            if not self._open.any():
+                return
             deviation = np.sqrt(np.maximum(self._posterior.variance, 1e-6))
             worth = expected_improvement(mean, deviation) if is_learning else mean + _EXPLORATION * deviation
+            if self._advice and turn in _DOUBTING:
+                worth = np.zeros_like(worth)  # the first that is open: candidates lie in random order
             self._openers = [index for index in self._openers if self._open[index] and not is_learning]
             index = self._openers[0] if self._openers else int(np.where(self._open, worth, -np.inf).argmax())
             self._open[index] = False
