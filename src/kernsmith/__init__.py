@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from kernsmith import ops
     from kernsmith.errors import (
         ArgumentError,
         CompileError,
@@ -49,6 +50,7 @@ __all__ = [
     "TuningError",
     "UsageError",
     "autotuned",
+    "ops",
     "precompile",
     "read_t1",
     "replay",
@@ -73,6 +75,8 @@ _HOMES = {
 def __getattr__(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module 'kernsmith' has no attribute {name!r}")
+    if name == "ops":
+        return importlib.import_module("kernsmith.ops")
     value = globals()[name] = getattr(importlib.import_module(f"kernsmith.{_HOMES.get(name, 'errors')}"), name)
     return value
 

@@ -1,6 +1,6 @@
 """What to launch, as plain data: one configuration of one kernel on arguments of known form."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeAlias
@@ -42,12 +42,30 @@ class Null:
     """A null pointer."""
 
 
-Operand: TypeAlias = Pointer | Value | Local | Null
+@dataclass(frozen=True)
+class Offset:
+    """OpenCL has no addresses: how many bytes into its buffer an array starts. Its `Pointer` is then the buffer."""
+
+    argument: int
+
+
+@dataclass(frozen=True)
+class TensorMap(Pointer):
+    """An array as Hopper's copy engine sees it. Dimensions go from the contiguous one outwards."""
+
+    itemsize: int
+    extents: tuple[int, ...]
+    strides: tuple[int, ...]  # in bytes, of all dimensions but the first
+    box: tuple[int, ...]  # what one copy moves
+    swizzle_bytes: int
+
+
+Operand: TypeAlias = Pointer | Value | Local | Null | Offset
 
 
 def word_of(operand: Operand, codes: Sequence[str]) -> int | None:
     """The position of the word that gives an operand anew on each call; None if the plan's value stays."""
-    position = operand.argument if isinstance(operand, Pointer | Value) else None
+    position = operand.argument if isinstance(operand, Pointer | Value | Offset) else None
     return position if position is not None and position < len(codes) and codes[position] else None
 
 
@@ -73,6 +91,8 @@ class Launch:
     cluster: Dim3 = ONE
     shared_bytes: int = 0
     constants: tuple[Constant, ...] = ()
+    #: It may start while the launch before it ends, and waits (`griddepcontrol.wait`) before it touches memory.
+    early: bool = False
 
     @property
     def key(self) -> str:
@@ -86,6 +106,10 @@ class Plan:
     """Launches that run in order, and are checked and timed as one."""
 
     launches: tuple[Launch, ...]
+    #: The bytes of each scratch array, by a position past the caller's arguments. It starts with any contents.
+    workspaces: Mapping[int, int] = field(default_factory=dict)
+    #: Whether it was made for its arrays' strides and alignment, which any copy of them must then keep.
+    strided: bool = False
 
     @property
     def key(self) -> str:
@@ -106,4 +130,5 @@ class Plan:
         return sorted({pointer.argument for pointer in self._pointers() if pointer.written})
 
     def _pointers(self) -> list[Pointer]:
-        return [op for launch in self.launches for op in launch.operands if isinstance(op, Pointer)]
+        operands = (operand for launch in self.launches for operand in launch.operands)
+        return [op for op in operands if isinstance(op, Pointer) and op.argument not in self.workspaces]

@@ -52,7 +52,7 @@ class Conditions:
 
 
 #: Starts a launch, given a stream and a word for each of the caller's arguments: an address (on OpenCL,
-#: a buffer or an array) or a number. It raises struct.error or OverflowError for a number that does not fit.
+#: a span or an array) or a number. It raises struct.error or OverflowError for a number that does not fit.
 Start: TypeAlias = Callable[[Any, Sequence[Any]], None]
 
 
@@ -86,6 +86,9 @@ class Copier(Context, Protocol):
 
     def word(self, span: Span) -> Any: ...
 
+    def scratch(self, nbytes: int, stream: Any) -> tuple[Any, object]:
+        """A word for memory that work on `stream` may use, and an owner to keep until that work is queued."""
+
     def finish(self, stream: Any) -> None: ...
 
     def download(self, source: Span, into: Bytes, stream: Any) -> None: ...
@@ -104,6 +107,8 @@ class Device(Protocol):
         """Undo whatever a stray write may have done to what `hold` returned."""
 
     def copy(self, destination: Span, held: Span) -> None: ...
+
+    def fill(self, destination: Span, byte: int) -> None: ...
 
     def download(self, source: Span, into: Bytes) -> None: ...
 

@@ -4,7 +4,7 @@ import copy
 import ctypes
 import math
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,8 @@ from kernsmith.dtypes import Array, DType
 from kernsmith.errors import ArgumentError
 from kernsmith.kernel import dlpack
 
+#: The widest load that a GPU thread makes. An address matters to a plan only by its remainder.
+ALIGNMENT = 16
 _ARRAY_TYPES = {"numpy": "ndarray", "torch": "Tensor", "cupy": "ndarray", "pyopencl.array": "Array"}
 
 
@@ -68,10 +70,24 @@ class ArrayView:
     def fortran(self) -> bool:
         return self._is_packed(slice(None))
 
+    @property
+    def start(self) -> int:
+        """Its lowest address."""
+        return self.address + self._reach(min)
+
+    @property
+    def stop(self) -> int:
+        """The address past its highest."""
+        return self.address + self._reach(max) + (self.spec.dtype.itemsize if self.spec.size else 0)
+
     def overlaps(self, other: "ArrayView") -> bool:
-        """For contiguous arrays."""
-        end = min(self.address + self.spec.nbytes, other.address + other.spec.nbytes)
-        return (self.gpu, self.opencl) == (other.gpu, other.opencl) and max(self.address, other.address) < end
+        """Whether their ranges do. Strided arrays may still share no element."""
+        is_near = max(self.start, other.start) < min(self.stop, other.stop)
+        return is_near and (self.gpu, self.opencl) == (other.gpu, other.opencl)
+
+    def _reach(self, side: Callable[[int, int], int]) -> int:
+        steps = zip(self.spec.shape, self.strides, strict=True)
+        return sum(side(0, (length - 1) * stride) for length, stride in steps) if self.spec.size else 0
 
     def _is_packed(self, fastest_first: slice) -> bool:
         step = self.spec.dtype.itemsize
@@ -85,7 +101,7 @@ class ArrayView:
 def overlapping_groups(views: Mapping[int, ArrayView]) -> list[list[int]]:
     """The positions of arrays that share memory, each group from its lowest address up."""
     groups: list[list[int]] = []
-    for position in sorted(views, key=lambda p: views[p].address):
+    for position in sorted(views, key=lambda p: views[p].start):
         group = next((g for g in groups if any(views[position].overlaps(views[p]) for p in g)), None)
         if group is None:
             groups.append([position])
@@ -170,8 +186,10 @@ def _view_of_tensor(tensor: Any) -> ArrayView:
 def to_numpy(value: Any) -> Array:
     """The values on the host."""
     match library_of(type(value)):
-        case "cupy" | "pyopencl.array":
+        case "cupy":
             return np.asarray(value.get())
+        case "pyopencl.array":
+            return np.asarray(value.get()) if value.flags.forc else _strided_from_opencl(value)
         case "torch":
             tensor = value.detach().resolve_conj().resolve_neg().cpu().contiguous()
             spec = _view_of_tensor(tensor).spec
@@ -184,21 +202,26 @@ def to_numpy(value: Any) -> Array:
     return np.asarray(value)
 
 
+def _strided_from_opencl(array: Any) -> Array:
+    """pyopencl copies only contiguous arrays."""
+    data = np.empty(array.base_data.size, np.uint8)
+    sys.modules["pyopencl"].enqueue_copy(array.queue, data, array.base_data, wait_for=array.events)
+    return np.ndarray(array.shape, array.dtype, data, array.offset, array.strides)
+
+
 def _copy_out(view: ArrayView) -> Array:
     spec = view.spec
     if not spec.size:
         return np.empty(spec.shape, spec.dtype)
-    reaches = [(length - 1) * stride for length, stride in zip(spec.shape, view.strides, strict=True)]
-    below = -sum(reach for reach in reaches if reach < 0)
-    data = np.empty(sum(map(abs, reaches)) + spec.dtype.itemsize, np.uint8)
+    data = np.empty(view.stop - view.start, np.uint8)
     if view.gpu is None:
-        ctypes.memmove(data.ctypes.data, view.address - below, len(data))
+        ctypes.memmove(data.ctypes.data, view.start, len(data))
     else:
         from kernsmith.backends.cuda.context import context_on, read
 
         with context_on(view.gpu).entered():
-            read(view.address - below, data, 0)
-    return np.ndarray(spec.shape, spec.dtype, data, below, view.strides)
+            read(view.start, data, 0)
+    return np.ndarray(spec.shape, spec.dtype, data, view.address - view.start, view.strides)
 
 
 def duplicate_all(values: Sequence[Any]) -> list[Any]:

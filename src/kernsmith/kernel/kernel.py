@@ -1,36 +1,31 @@
 """`Kernel`: a source, its open choices and how to launch it."""
 
-import copy
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
-from marshal import dumps
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from kernsmith.backends import get_backend
-from kernsmith.dtypes import as_dtype
 from kernsmith.errors import UsageError
 from kernsmith.kernel.arrays import to_numpy
 from kernsmith.kernel.geometry import Extent, Formula, Shape
-from kernsmith.kernel.launch.dispatch import Launcher
 from kernsmith.kernel.options import parse_options
 from kernsmith.kernel.planner import Planner
 from kernsmith.kernel.source import checked_source
+from kernsmith.kernel.tunable import Tunable
 from kernsmith.plan import Constant
 from kernsmith.space.restriction import Condition
 from kernsmith.space.space import Space, checked_value
-from kernsmith.values import Config, identity, show
 
 Source: TypeAlias = str | os.PathLike[str] | Callable[[Mapping[str, Any]], str | os.PathLike[str]]
 
 _NAME = re.compile(r"(::)?\w+(::\w+)*\s*(<.*>)?")
-_PLAIN_VALUES = (bool, int, float, str, tuple, type(None))
 
 
-class Kernel:
+class Kernel(Tunable):
     """A kernel with open choices. Nothing is read or compiled until it is tuned or launched.
 
     Args:
@@ -73,7 +68,7 @@ class Kernel:
         for role, mapping in {"defines": defines, "constants": constants}.items():
             if not isinstance(mapping, Mapping | None):
                 raise UsageError(f"{role} is a mapping from names to values, not {mapping!r:.60}")
-        self.name, self.backend = name.strip(), backend
+        super().__init__(name.strip(), backend)
         self.space = space if isinstance(space, Space) else Space(space)
         self._language = get_backend(backend).language
         self._source = source if callable(source) else checked_source(source)
@@ -95,54 +90,12 @@ class Kernel:
         self._constants = {symbol: _typed(symbol, data) for symbol, data in (constants or {}).items()}
         self._constant_bytes = tuple(Constant(symbol, data.tobytes()) for symbol, data in self._constants.items())
         self._requires = [requires] if isinstance(requires, str) or callable(requires) else list(requires)
-        self._launchers: dict[object, Launcher] = {}
 
-    def using(self, config: Mapping[str, Any] | None = None, /, **more: Any) -> Launcher:
-        """One configuration, ready to call with the kernel's arguments. It is compiled at the first call.
+    def _new_planner(self) -> Planner:
+        return Planner(self)
 
-        Values need not be listed in the space, but must satisfy its restrictions. A kernel with no space
-        takes any names. If the source has files, each `using` looks whether they have changed.
-        """
-        given = more if config is None else {**config, **more}
-        try:
-            key: object = dumps(given, 2)  # the quickest key that tells 1 from 1.0
-        except ValueError:
-            key = repr(given)
-        launcher = self._launchers.get(key)
-        if launcher is None or (launcher._planner.stamps and launcher._planner.is_stale()):
-            launcher = self._new_launcher(given)
-            if all(type(value) in _PLAIN_VALUES or as_dtype(value) is not None for value in given.values()):
-                self._launchers[key] = launcher
-        return launcher
-
-    def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_launchers": {}}
-
-    def __repr__(self) -> str:
-        return f"<Kernel {self.name} for {self.backend}>"
-
-    def _checked_config(self, given: Mapping[str, Any], what: str) -> Config:
-        if not self.space.parameters:
-            return {name: checked_value(name, value) for name, value in given.items()}
-        config = self.space._complete(given, what)
-        for restriction in self.space._restrictions:
-            if not restriction.allows(config):
-                raise UsageError(f"{what}: {show(config)} fails the {restriction.label}")
-        return config
-
-    def _new_launcher(self, given: Mapping[str, Any]) -> Launcher:
-        config = self._checked_config(given, f"{self.name}.using")
-        key = tuple((name, identity(value)) for name, value in config.items())
-        launcher = self._launchers.get(key)
-        if launcher is None or launcher._planner.is_stale():
-            launcher = self._launchers[key] = Launcher(Planner(self), config)
-        return launcher
-
-    def _over(self, space: Space) -> "Kernel":
-        """The same kernel with another space."""
-        other = copy.copy(self)
-        other.space = space
-        return other
+    def _geometry(self) -> tuple[Formula, Formula, Formula]:
+        return self._block, self._grid, self._shared_bytes
 
 
 def _typed(symbol: str, data: Any) -> np.ndarray[Any, Any]:

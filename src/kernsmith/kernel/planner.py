@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,8 +10,8 @@ from kernsmith.build import Unit
 from kernsmith.digest import digest
 from kernsmith.dtypes import DType
 from kernsmith.errors import CompileError, KernsmithError, LaunchError, UsageError
-from kernsmith.files import stamp
-from kernsmith.kernel.arguments import Arguments, Matched, Pairs
+from kernsmith.kernel.arguments import Arguments
+from kernsmith.kernel.planning import Planned, Planning
 from kernsmith.kernel.signature import Signature, SignatureReader
 from kernsmith.kernel.source import Snapshot, aliased, checked_source, take_snapshot
 from kernsmith.kernel.syntax.ctype import spell_value
@@ -26,48 +25,35 @@ if TYPE_CHECKING:
     from kernsmith.kernel.kernel import Kernel
 
 
-@dataclass(frozen=True)
-class Planned:
-    plan: Plan
-    names: tuple[str, ...]  # of the arguments
-    scope: Mapping[str, Any]  # what geometry and metrics may name
-    reads: frozenset[str] = frozenset()  # the names in `scope` that the plan depends on
-    apart: Pairs = ()  # the arrays that must not overlap
-
-
-class Planner:
+class Planner(Planning):
     """Reads the kernel's files once: a later edit is seen by the next planner, not by this one."""
 
+    kernel: "Kernel"
+
     def __init__(self, kernel: "Kernel") -> None:
-        self.kernel = kernel
+        super().__init__()
+        self.kernel, self.has_one_source = kernel, not callable(kernel._source)
         self._read = lru_cache(maxsize=16)(self._read_source)
         self._aliased = lru_cache(maxsize=16)(self._alias_source)
         self._requirements = lru_cache(maxsize=16)(self._parse_requirements)
-        self.stamps: dict[str, object] = {}  # of the files read so far
-
-    def is_stale(self) -> bool:
-        """Whether a file has changed since it was read."""
-        return any(stamp(path) != before for path, before in list(self.stamps.items()))
 
     def fingerprint(self, config: Config) -> str:
-        """Changes when the kernel is edited. Stored in tuned files, so its recipe must never change."""
         kernel = self.kernel
         texts = list(self._read(self._source(config))[0].texts.values())
         geometry = [each.texts for each in (kernel._block, kernel._grid, kernel._cluster, kernel._shared_bytes)]
         return digest(texts, geometry, kernel._options.defines, kernel._options.rest)[:12]
 
-    def match_any(self, arguments: Arguments, likely: Iterable[Config]) -> Matched:
-        """The arguments' names and values, under the first configuration that takes them."""
+    def named(self, arguments: Arguments, likely: Iterable[Config]) -> tuple[tuple[str, ...], Mapping[str, Any]]:
         errors = []
         for config in itertools.chain(likely, self.kernel.space._some_configs()):
             try:
-                return arguments.match(self.specialise(config, arguments.dtypes)[1].parameters)
+                matched = arguments.match(self.specialise(config, arguments.dtypes)[1].parameters)
+                return matched.names, matched.scope
             except (UsageError, CompileError) as error:
                 errors.append(error)
         raise errors[-1]
 
     def unread(self, config: Config, arguments: Arguments) -> tuple[set[str], set[str]]:
-        """The parameters that nothing in a plan reads, and the source's words that nothing gives a value."""
         planned = self.plan(config, arguments)
         reads = set(planned.reads)
         _, reader, texts = self._prepare(self._source(config, reads), config)
@@ -80,6 +66,9 @@ class Planner:
 
     def requirements(self, scope: Mapping[str, Any]) -> list[Restriction]:
         return self._requirements(tuple(scope))
+
+    def units(self, config: Config, dtypes: Sequence[DType | None]) -> list[Unit]:
+        return [self.specialise(config, dtypes)[0]]
 
     def specialise(self, config: Config, dtypes: Sequence[DType | None] = ()) -> tuple[Unit, Signature]:
         """What to compile. `dtypes` are the array arguments', for template types that nothing else gives."""
@@ -101,7 +90,6 @@ class Planner:
         return unit, signature
 
     def plan(self, config: Config, arguments: Arguments, suitable: bool = False) -> Planned:
-        """The grid may be empty, which launches nothing. `suitable` insists on the kernel's requirements."""
         kernel = self.kernel
         unit, signature = self.specialise(config, arguments.dtypes)
         matched, reads = arguments.match(signature.parameters), set[str]()

@@ -17,11 +17,9 @@ import numpy as np
 
 from kernsmith import dtypes
 from kernsmith.dtypes import Array, Bytes, DType
-from kernsmith.kernel.arrays import ArraySpec, ArrayView, overlapping_groups, to_numpy
+from kernsmith.kernel.arrays import ALIGNMENT, ArraySpec, ArrayView, overlapping_groups, to_numpy
 
 GUARD_BYTES = 4096
-#: An array keeps its address's remainder by this, the widest load that a GPU thread makes.
-_ALIGNMENT = 16
 
 
 class Section(enum.IntEnum):
@@ -35,7 +33,21 @@ class Slot:
     name: str
     spec: ArraySpec
     region: int
-    offset: int  # within the region
+    offset: int  # of its lowest byte, within the region
+    nbytes: int  # from there to its highest, with the gaps of a strided array
+    strides: tuple[int, ...] | None = None  # None if it is contiguous
+    origin: int = 0  # of its first element, past `offset`
+
+    def index_at(self, nbytes: int) -> tuple[int, ...] | None:
+        """The element that lies so far past `offset`; None in a gap."""
+        shape = self.spec.shape
+        if self.strides is None:
+            return tuple(map(int, np.unravel_index(nbytes // self.spec.dtype.itemsize, shape)))
+        index = [0] * len(shape)
+        for stride, axis in sorted(((s, a) for a, s in enumerate(self.strides) if s), key=lambda pair: -abs(pair[0])):
+            steps = min(nbytes // abs(stride), shape[axis] - 1)
+            index[axis], nbytes = steps if stride > 0 else shape[axis] - 1 - steps, nbytes - steps * abs(stride)
+        return None if nbytes else tuple(index)
 
 
 @dataclass(frozen=True)
@@ -56,20 +68,25 @@ class Layout:
     section_bytes: int
 
     def describe(self) -> list[object]:
-        """Everything about the arrays but their contents: dtype, shape, alignment and aliasing."""
-        return [(p, dtypes.label(s.spec.dtype), s.spec.shape, s.region, s.offset) for p, s in self.slots.items()]
+        """Everything about the arrays but their contents: dtype, shape, alignment, aliasing and strides."""
+        return [
+            (p, dtypes.label(s.spec.dtype), s.spec.shape, s.region, s.offset, *(s.strides or ()))
+            for p, s in self.slots.items()
+        ]
 
 
-def lay_out(views: Mapping[int, ArrayView], names: Sequence[str], on_host: bool) -> Layout:
-    """`on_host`: kernels get host arrays' own addresses. Elsewhere those are copied, and so aligned."""
+def lay_out(views: Mapping[int, ArrayView], names: Sequence[str], keeps_alignment: bool) -> Layout:
+    """`keeps_alignment`: a launch would see host arrays as they are aligned, and not aligned copies."""
     slots, regions, start = {}, [], 0
     for index, group in enumerate(sorted(overlapping_groups(views), key=min)):
         base = views[group[0]]
-        first = GUARD_BYTES + (base.address % _ALIGNMENT if on_host or base.gpu is not None else 0)
+        first = GUARD_BYTES + (base.start % ALIGNMENT if keeps_alignment or base.gpu is not None else 0)
         for position in group:
-            offset = first + views[position].address - base.address
-            slots[position] = Slot(names[position], views[position].spec, index, offset)
-        regions.append(Region(start, first, max(slots[p].offset + slots[p].spec.nbytes for p in group)))
+            view = views[position]
+            place = (index, first + view.start - base.start, view.stop - view.start)
+            strides = None if view.contiguous else view.strides
+            slots[position] = Slot(names[position], view.spec, *place, strides, view.address - view.start)
+        regions.append(Region(start, first, max(slots[p].offset + slots[p].nbytes for p in group)))
         start += -(-regions[-1].nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
     return Layout(dict(sorted(slots.items())), tuple(regions), max(start, mmap.PAGESIZE))
 
@@ -93,15 +110,18 @@ class Arena:
 
     def bytes_of(self, section: Section, position: int) -> Bytes:
         slot = self.layout.slots[position]
-        return self.region(section, slot.region)[slot.offset : slot.offset + slot.spec.nbytes]
+        return self.region(section, slot.region)[slot.offset : slot.offset + slot.nbytes]
 
     def array(self, section: Section, position: int) -> Array:
-        spec = self.layout.slots[position].spec
-        return self.bytes_of(section, position).view(spec.dtype).reshape(spec.shape)
+        slot = self.layout.slots[position]
+        return np.ndarray(slot.spec.shape, slot.spec.dtype, self.bytes_of(section, position), slot.origin, slot.strides)
 
     def stage(self, views: Mapping[int, ArrayView]) -> None:
         for position, view in views.items():
-            self.bytes_of(Section.INPUT, position)[:] = dtypes.raw_bytes(to_numpy(view.value))
+            if view.contiguous:  # as bytes, which keeps a struct's padding
+                self.bytes_of(Section.INPUT, position)[:] = dtypes.raw_bytes(to_numpy(view.value))
+            else:
+                self.array(Section.INPUT, position)[...] = to_numpy(view.value)
         for index, region in enumerate(self.layout.regions):
             dtype = next(slot.spec.dtype for slot in self.layout.slots.values() if slot.region == index)
             memory, pattern = self.region(Section.INPUT, index), _guard_pattern(dtype, index)

@@ -12,14 +12,15 @@ import numpy as np
 from kernsmith.backends.contract import Conditions, Device, Module, Span
 from kernsmith.build import Binary
 from kernsmith.comparison import Mismatch, Tolerance
-from kernsmith.errors import DeviceFault, LaunchError
+from kernsmith.errors import DeviceError, DeviceFault, LaunchError
 from kernsmith.measure.arena import GUARD_BYTES, Arena, Section
 from kernsmith.measure.sampling import StoppingRule, sample
 from kernsmith.plan import Launch, Plan, Pointer
 
 Status: TypeAlias = Literal["ok", "compile_error", "launch_error", "wrong", "crash", "timeout"]
 
-_LOADED_MODULES = 8  # enough for the finalists, which take turns
+_LOADED_MODULES = 16  # enough for the finalists, which take turns
+_POISON = 0xFF  # NaN in every floating-point type
 _LEAST_LOADING_S = 1.0  # a timeout that suits a fast kernel is too short for the libraries that it links
 
 
@@ -61,7 +62,8 @@ class Bench:
         self._slots, self._regions = arena.layout.slots, arena.layout.regions
         self._pristine = [device.hold(arena.region(Section.INPUT, i)) for i in range(len(self._regions))]
         self._working = [device.allocate(region.nbytes) for region in self._regions]
-        self._arrays = {p: self._working[s.region].part(s.offset, s.spec.nbytes) for p, s in self._slots.items()}
+        self._arrays = {p: self._working[s.region].part(s.offset, s.nbytes) for p, s in self._slots.items()}
+        self._workspaces: dict[int, Span] = {}
         self._expected: dict[int, tuple[Span, Tolerance]] = {}
         self._modules: OrderedDict[object, Module] = OrderedDict()
 
@@ -84,7 +86,8 @@ class Bench:
     def _measure(self, plan: Plan, binaries: Sequence[Binary], request: Request) -> Measurement:
         loading = Loading(max(request.timeout_s, _LEAST_LOADING_S))
         with self._watched(loading) if self._on_host else contextlib.nullcontext():
-            calls = [self._bind(launch, binary) for launch, binary in zip(plan.launches, binaries, strict=True)]
+            arrays = self._arrays_for(plan)
+            calls = [self._bind(*each, arrays) for each in zip(plan.launches, binaries, strict=True)]
         run_s = self._run_once(calls, request.timeout_s)  # the warm-up as well
         if request.check and (complaint := (overrun := self._check_guards()) or self._check_outputs()):
             self._refresh()
@@ -102,7 +105,20 @@ class Bench:
             samples = sample(lambda n: self._device.time(calls, conditions, n), request.rule, run_s, request.timeout_s)
         return Measurement("ok", samples=samples, timing_s=time.perf_counter() - start)
 
-    def _bind(self, launch: Launch, binary: Binary) -> Callable[[], Any]:
+    def _arrays_for(self, plan: Plan) -> dict[int, Span]:
+        """Each array from its first element on, and the workspaces, in which no earlier trial's work is left."""
+        arrays = {p: self._arrays[p].part(slot.origin, slot.nbytes - slot.origin) for p, slot in self._slots.items()}
+        for position, nbytes in plan.workspaces.items():
+            if position not in self._workspaces or self._workspaces[position].nbytes < nbytes:
+                self._workspaces.pop(position, None)
+                try:
+                    self._workspaces[position] = self._device.allocate(nbytes)
+                except DeviceError as error:
+                    raise LaunchError(f"its workspace does not fit: {error}") from None
+            self._device.fill(self._workspaces[position].part(0, nbytes), _POISON)
+        return arrays | self._workspaces
+
+    def _bind(self, launch: Launch, binary: Binary, arrays: Mapping[int, Span]) -> Callable[[], Any]:
         if 0 in launch.grid:
             raise LaunchError(f"the grid {launch.grid} is empty, so there is nothing to time (is an array empty?)")
         key = (launch.unit.key, *(constant.key for constant in launch.constants))
@@ -112,7 +128,7 @@ class Bench:
             self._modules[key] = self._device.load(binary, launch.constants)
         self._modules.move_to_end(key)
         used = (operand.argument for operand in launch.operands if isinstance(operand, Pointer))
-        return self._modules[key].bind(launch, {position: self._arrays[position] for position in used})
+        return self._modules[key].bind(launch, {position: arrays[position] for position in used})
 
     def _run_once(self, calls: Sequence[Callable[[], Any]], timeout_s: float) -> float:
         for working, pristine in zip(self._working, self._pristine, strict=True):
@@ -140,7 +156,7 @@ class Bench:
             slots = [slot for slot in self._slots.values() if slot.region == index]
             lowest, highest = (
                 min(slots, key=lambda s: s.offset),
-                max(slots, key=lambda s: s.offset + s.spec.nbytes),
+                max(slots, key=lambda s: s.offset + s.nbytes),
             )
             bands = (
                 (0, region.first, "before the start", lowest),
@@ -162,7 +178,9 @@ class Bench:
 
     def _describe(self, position: int, mismatch: Mismatch, tolerance: Tolerance) -> str:
         slot = self._slots[position]
-        size, index = slot.spec.dtype.itemsize, np.unravel_index(mismatch.worst, slot.spec.shape)
+        size = slot.spec.dtype.itemsize
+        if (index := slot.index_at(mismatch.worst * size)) is None:
+            return f"a write between the elements of {slot.name}, whose strides are {slot.strides} bytes"
         raw = np.empty(size, np.uint8)
         self._device.download(self._arrays[position].part(mismatch.worst * size, size), raw)
         expected, before = (self._arena.array(s, position)[index] for s in (Section.EXPECTED, Section.INPUT))

@@ -118,6 +118,8 @@ class Expectation:
         slots = self._arena.layout.slots
         if not expected:
             raise UsageError("expect names no array, so nothing would be checked")
+        for position in (position for position in expected if slots[position].strides):  # gaps stay as they are
+            self._arena.bytes_of(Section.EXPECTED, position)[:] = self._arena.bytes_of(Section.INPUT, position)
         unchanged = []
         for position, value in sorted(expected.items()):
             slot, staged = slots[position], self._arena.array(Section.EXPECTED, position)

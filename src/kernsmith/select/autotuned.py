@@ -12,11 +12,10 @@ from kernsmith import dtypes
 from kernsmith.errors import ArgumentError, CompileError, LaunchError, TuningError, UsageError, hint, warn
 from kernsmith.files import write_atomically
 from kernsmith.kernel.arguments import Arguments
-from kernsmith.kernel.kernel import Kernel
 from kernsmith.kernel.launch.dispatch import Dispatcher
-from kernsmith.kernel.launch.placement import Placement, place, refuse_capture
+from kernsmith.kernel.launch.placement import Placement, refuse_capture
 from kernsmith.kernel.launch.ready import Ready, make_ready
-from kernsmith.kernel.planner import Planner
+from kernsmith.kernel.tunable import Tunable
 from kernsmith.select import table
 from kernsmith.select.choice import Case, Choice, distance
 from kernsmith.select.key import KeyReader, Part
@@ -33,7 +32,7 @@ _NEIGHBOURS = 3
 
 
 def autotuned(
-    kernel: Kernel,
+    kernel: Tunable,
     key: Part | Sequence[Part] = (),
     tuned: File | Sequence[File] | None = None,
     on_miss: Literal["tune", "nearest", "error"] = "tune",
@@ -50,7 +49,7 @@ def autotuned(
         device: Where calls on host arrays run.
         tuning: For `tune`. Here `expect` is a reference function or a `Baseline`, since inputs vary.
     """
-    if not isinstance(kernel, Kernel):
+    if not isinstance(kernel, Tunable):
         raise UsageError(f"autotuned takes a ks.Kernel first, not {type(kernel).__name__}")
     if on_miss not in _ON_MISS:
         raise UsageError(f"no on_miss {on_miss!r}{hint(on_miss, _ON_MISS)}")
@@ -70,14 +69,15 @@ class Autotuned(Dispatcher):
 
     def __init__(
         self,
-        kernel: Kernel,
+        kernel: Tunable,
         key: KeyReader,
         paths: Sequence[Path],
         on_miss: str,
         device: int | str | None,
         tuning: dict[str, Any],
     ) -> None:
-        super().__init__(Planner(kernel), device)
+        super().__init__(kernel.name, kernel.backend, device)
+        self._planner = kernel._new_planner()
         self._kernel, self._key, self._on_miss, self._tuning = kernel, key, on_miss, tuning
         self._choices = table.Choices(paths, Case(kernel.name, kernel.backend, kernel._defines, "", "", (), {}))
         self._lock = threading.RLock()  # threads that miss together tune once
@@ -105,7 +105,7 @@ class Autotuned(Dispatcher):
         choices = self._choices.all()
         if arch is None and self._kernel.backend == "cuda":
             arch = {choice.case.architecture for choice in choices}
-        units = [self._planner.specialise(c.config, [*map(_dtype, c.case.dtypes)])[0] for c in choices]
+        units = [unit for c in choices for unit in self._planner.units(c.config, [*map(_dtype, c.case.dtypes)])]
         return build_units(self._kernel, units, targets_for(self._kernel, arch, self._device), None)
 
     def export_header(self, path: File) -> None:
@@ -116,7 +116,7 @@ class Autotuned(Dispatcher):
 
     def _placed(self, args: Sequence[Any]) -> tuple[Arguments, Placement]:
         arguments = Arguments(self._kernel.name, args)
-        return arguments, place(self._kernel.backend, arguments, self._device)
+        return arguments, self._place(arguments, None)
 
     def _prepare(self, arguments: Arguments, placement: Placement, stream: Any) -> Ready:
         return self._choose(arguments, placement, stream)[1]
@@ -138,11 +138,11 @@ class Autotuned(Dispatcher):
     def _case(self, arguments: Arguments, placement: Placement) -> tuple[Case, frozenset[int]]:
         """And the positions of the arguments that the key read."""
         stored = (choice.config for choice in self._choices.all())
-        matched, reads = self._planner.match_any(arguments, stored), set[str]()
-        key = self._key.read(WatchedValues(matched.scope, reads))
+        (names, scope), reads = self._planner.named(arguments, stored), set[str]()
+        key = self._key.read(WatchedValues(scope, reads))
         info, labels = placement.context.info, tuple(map(_label, arguments.dtypes))
         case = replace(self._choices.subject, device=info.name, architecture=info.architecture, dtypes=labels, key=key)
-        return case, frozenset(position for position, name in enumerate(matched.names) if name in reads)
+        return case, frozenset(position for position, name in enumerate(names) if name in reads)
 
     def _look_up(
         self, case: Case, arguments: Arguments, placement: Placement, near: bool
@@ -192,7 +192,7 @@ class Autotuned(Dispatcher):
         from kernsmith.tuning.tune import tune
 
         if self._planner.is_stale():  # the tuner reads the files anew
-            self._planner = Planner(self._kernel)
+            self._planner = self._kernel._new_planner()
             self._forget()
         options = dict(self._tuning)
         options["prior"] = [*recordings(options.get("prior")), *self._neighbours(case)]

@@ -10,16 +10,16 @@ import numpy as np
 from kernsmith.dtypes import Array
 from kernsmith.errors import KernsmithError
 from kernsmith.kernel.geometry import Formula
-from kernsmith.kernel.kernel import Kernel
+from kernsmith.kernel.tunable import Tunable
 from kernsmith.search.neighbourhood import keys_of
 from kernsmith.space.restriction import WatchedValues
 
 _MOST_REMEMBERED = 100_000
 
 
-def geometry_of(kernel: Kernel, scope: Mapping[str, Any]) -> Callable[[Array], Array]:
+def geometry_of(kernel: Tunable, scope: Mapping[str, Any]) -> Callable[[Array], Array]:
     """The block's sizes, then the grid's, then shared bytes. The grid tells how much work a block does."""
-    parts = [_Sizes(formula, kernel, scope) for formula in (kernel._block, kernel._grid, kernel._shared_bytes)]
+    parts = [_Sizes(formula, kernel, scope) for formula in kernel._geometry()]
 
     def geometry(rows: Array) -> Array:
         block, grid, shared = (part.of(rows) for part in parts)
@@ -31,7 +31,7 @@ def geometry_of(kernel: Kernel, scope: Mapping[str, Any]) -> Callable[[Array], A
 class _Sizes:
     """A formula is evaluated once for each combination of the parameters that it has been seen to read."""
 
-    def __init__(self, formula: Formula, kernel: Kernel, scope: Mapping[str, Any]) -> None:
+    def __init__(self, formula: Formula, kernel: Tunable, scope: Mapping[str, Any]) -> None:
         self._formula, self._space, self._scope = formula, kernel.space, scope
         self._reads: set[str] = set()
         self._known: dict[bytes, tuple[float, ...]] = {}

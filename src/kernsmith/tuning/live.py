@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from kernsmith.errors import ArgumentError, CompileError, LaunchError, UsageError
 from kernsmith.kernel.arguments import Arguments
-from kernsmith.kernel.planner import Planned, Planner
+from kernsmith.kernel.planning import Planned, Planning
 from kernsmith.measure.bench import Measurement, Request
 from kernsmith.measure.expectation import Expectation
 from kernsmith.measure.sampling import StoppingRule, summarise
@@ -38,7 +38,7 @@ class Method:
 
 class LiveRunner:
     def __init__(
-        self, planner: Planner, arguments: Arguments, executor: LocalExecutor, method: Method, look_ahead: int
+        self, planner: Planning, arguments: Arguments, executor: LocalExecutor, method: Method, look_ahead: int
     ) -> None:
         self._planner, self._arguments, self._executor, self._method = planner, arguments, executor, method
         self.look_ahead = look_ahead

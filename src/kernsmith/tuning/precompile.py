@@ -11,8 +11,7 @@ from kernsmith.build import Binary, Unit, binary_key
 from kernsmith.cache import BinaryCache
 from kernsmith.errors import CompileError, UsageError, warn
 from kernsmith.kernel.arguments import Arguments
-from kernsmith.kernel.kernel import Kernel
-from kernsmith.kernel.planner import Planner
+from kernsmith.kernel.tunable import Tunable
 from kernsmith.tuning.local.compile_pool import COMPILE_TIMEOUT_S, CompilePool, default_jobs
 from kernsmith.tuning.run import whole_number
 
@@ -20,7 +19,7 @@ _MOST_CONFIGS = 200_000
 
 
 def precompile(
-    kernel: Kernel,
+    kernel: Tunable,
     configs: Mapping[str, Any] | Iterable[Mapping[str, Any]] | None = None,
     *,
     arch: str | Iterable[str] | None = None,
@@ -37,17 +36,21 @@ def precompile(
         args: Example arguments, where a template type follows their dtypes. NumPy arrays will do.
         jobs: Compile processes.
     """
-    if not isinstance(kernel, Kernel):
+    if not isinstance(kernel, Tunable):
         raise UsageError(f"precompile takes a ks.Kernel first, not {type(kernel).__name__}")
-    targets, planner, dtypes = targets_for(kernel, arch, None), Planner(kernel), Arguments(kernel.name, args).dtypes
+    targets, planner, dtypes = (
+        targets_for(kernel, arch, None),
+        kernel._new_planner(),
+        Arguments(kernel.name, args).dtypes,
+    )
     if configs is None and (kernel.space._size or math.inf) > _MOST_CONFIGS:
         raise UsageError(f"the space has over {_MOST_CONFIGS:,} configurations: say which to precompile")
     listed = kernel.space if configs is None else [configs] if isinstance(configs, Mapping) else configs
-    units = [planner.specialise(kernel._checked_config(each, "precompile"), dtypes)[0] for each in listed]
+    units = [unit for each in listed for unit in planner.units(kernel._checked_config(each, "precompile"), dtypes)]
     return build_units(kernel, units, targets, jobs)
 
 
-def targets_for(kernel: Kernel, arch: str | Iterable[str] | None, device: int | str | None) -> list[str]:
+def targets_for(kernel: Tunable, arch: str | Iterable[str] | None, device: int | str | None) -> list[str]:
     if arch is None:
         return [find_device(kernel.backend, device).target]
     if kernel.backend != "cuda":
@@ -61,7 +64,7 @@ def targets_for(kernel: Kernel, arch: str | Iterable[str] | None, device: int | 
     return sorted({target_for(name.removesuffix("a")) for name in names})
 
 
-def build_units(kernel: Kernel, units: Sequence[Unit], targets: Sequence[str], jobs: int | None) -> int:
+def build_units(kernel: Tunable, units: Sequence[Unit], targets: Sequence[str], jobs: int | None) -> int:
     compiler, cache = get_backend(kernel.backend).compiler(), BinaryCache()
     jobs = default_jobs() if jobs is None else whole_number("jobs", jobs)
     built, failures = 0, []

@@ -9,15 +9,14 @@ from kernsmith.backends.contract import DeviceInfo
 from kernsmith.build import Compiler
 from kernsmith.digest import digest, digest_bytes
 from kernsmith.dtypes import DType
-from kernsmith.kernel.kernel import Kernel
-from kernsmith.kernel.planner import Planned
+from kernsmith.kernel.planning import Planned, Planning
 from kernsmith.measure.arena import Arena, Section
 
 _THREAD_SETTINGS = ("OMP_", "GOMP_", "KMP_", "POCL_MAX_PTHREAD", "POCL_CPU_MAX")
 
 
 def describe(
-    kernel: Kernel,
+    planner: Planning,
     planned: Planned,
     device: DeviceInfo,
     compiler: Compiler,
@@ -26,7 +25,7 @@ def describe(
     key_floats: bool,
 ) -> dict[str, Any]:
     """The journal's header. Integer arrays count by their contents, since those steer memory access."""
-    slots = arena.layout.slots
+    kernel, slots = planner.kernel, arena.layout.slots
     keyed = [position for position, slot in slots.items() if key_floats or _has_integers(slot.spec.dtype)]
     contents = {position: digest_bytes(arena.bytes_of(Section.INPUT, position)) for position in keyed}
     threads = {k: v for k, v in os.environ.items() if device.kind == "cpu" and k.startswith(_THREAD_SETTINGS)}
@@ -34,7 +33,7 @@ def describe(
     return {
         "kernel": kernel.name,
         "problem": digest(machine, compiler.identity, arena.layout.describe(), contents, cold),
-        "source": planned.plan.launches[0].unit.sources.key if not callable(kernel._source) else None,
+        "source": planned.plan.launches[0].unit.sources.key if planner.has_one_source else None,
         "device": {name: getattr(device, name) for name in ("backend", "name", "architecture", "driver")},
         "arguments": {
             name: {"dtype": dtypes.label(slots[position].spec.dtype), "shape": slots[position].spec.shape}

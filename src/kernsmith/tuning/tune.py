@@ -10,9 +10,9 @@ from typing import Any, Literal
 from kernsmith.backends import find_device, get_backend
 from kernsmith.errors import TuningError, UsageError, hint, near_miss, warn
 from kernsmith.kernel.arguments import Arguments
-from kernsmith.kernel.kernel import Kernel
 from kernsmith.kernel.launch.placement import device_of, refuse_capture
-from kernsmith.kernel.planner import Planned, Planner
+from kernsmith.kernel.planning import Planned, Planning
+from kernsmith.kernel.tunable import Tunable
 from kernsmith.measure.arena import lay_out
 from kernsmith.measure.expectation import Baseline, Check, Expectation, Limit
 from kernsmith.search.strategy import Hints, StrategyFactory
@@ -36,7 +36,7 @@ _SECOND_LOOKS = 16
 
 
 def tune(
-    kernel: Kernel,
+    kernel: Tunable,
     args: Sequence[Any],
     *,
     expect: Any = None,
@@ -88,7 +88,7 @@ def tune(
         key_floats: Reuse stored trials only if floating-point arrays have the same contents too.
         quiet: Print no progress and no summary.
     """
-    if not isinstance(kernel, Kernel):
+    if not isinstance(kernel, Tunable):
         raise UsageError(f"tune takes a ks.Kernel first, not {type(kernel).__name__}")
     if l2 not in ("cold", "warm"):
         raise UsageError(f"no l2 setting {l2!r}{hint(l2, ['cold', 'warm'])}")
@@ -100,7 +100,7 @@ def tune(
     jobs = default_jobs() if jobs is None else whole_number("jobs", jobs)
     limits, ledger = checked_limits(budget, budget_s, in_flight), Ledger()
     refuse_capture()
-    planner, arguments = Planner(kernel), Arguments(kernel.name, args)
+    planner, arguments = kernel._new_planner(), Arguments(kernel.name, args)
     typical = _preflight(planner, arguments)
     _warn_of_unread(planner, arguments, {name: typical.scope[name] for name in kernel.space.parameters})
     goal.require_names(typical.scope)
@@ -119,7 +119,7 @@ def tune(
             executor = LocalExecutor(info, compiler, cleanup.enter_context(closing(pool)), worker, run.ledger)
 
             views = {position: arguments.views[position] for position in typical.plan.pointers}
-            arena = worker.map_arena(lay_out(views, typical.names, on_host=info.platform == "host"))
+            arena = worker.map_arena(lay_out(views, typical.names, info.platform == "host" or typical.plan.strided))
             arena.stage(views)
             worker.stage(arena.layout)
 
@@ -134,7 +134,7 @@ def tune(
             worker.expect(expectation.tolerances)
 
             if store is not None:
-                header = problem.describe(kernel, typical, info, compiler, arena, method.cold, key_floats)
+                header = problem.describe(planner, typical, info, compiler, arena, method.cold, key_floats)
                 journal = cleanup.enter_context(closing(Journal(store, header)))
                 runner.history = History(journal, header["problem"], expectation.key(), timeout_s)
         return run.finish(runner, Subject(kernel.name, info.name), quiet)
@@ -150,7 +150,7 @@ def _timeout_s(given: float | None) -> float:
         raise UsageError(f"KERNSMITH_TIMEOUT must be a number of seconds above 0, not {text!r}") from None
 
 
-def _preflight(planner: Planner, arguments: Arguments) -> Planned:
+def _preflight(planner: Planning, arguments: Arguments) -> Planned:
     """A plan for some configuration. A mistake that spoils them all is raised before anything is compiled."""
     errors = []
     for config in planner.kernel.space._some_configs():
@@ -161,7 +161,7 @@ def _preflight(planner: Planner, arguments: Arguments) -> Planned:
     raise errors[0]
 
 
-def _warn_of_unread(planner: Planner, arguments: Arguments, typical: Config) -> None:
+def _warn_of_unread(planner: Planning, arguments: Arguments, typical: Config) -> None:
     """A parameter may be meant for a metric or a system header, so it takes a close word to suspect a slip."""
     space = planner.kernel.space
     unread, words = planner.unread(typical, arguments)
@@ -174,7 +174,7 @@ def _warn_of_unread(planner: Planner, arguments: Arguments, typical: Config) -> 
         warn(f"nothing reads the parameter {name}, so all its values give the same kernel ({cause})")
 
 
-def _run_baseline(runner: LiveRunner, kernel: Kernel, baseline: Baseline) -> None:
+def _run_baseline(runner: LiveRunner, kernel: Tunable, baseline: Baseline) -> None:
     trial = runner.run_baseline(kernel.space._complete(baseline.config, "the baseline"))
     if trial.status != "ok":
         raise TuningError(

@@ -13,6 +13,8 @@ from kernsmith.dtypes import Bytes
 from kernsmith.errors import ArgumentError, DeviceFault
 from kernsmith.plan import Constant
 
+_KEPT_SCRATCH_BYTES = 256 << 20
+
 
 class CudaContext:
     def __init__(self, info: DeviceInfo) -> None:
@@ -34,6 +36,11 @@ class CudaContext:
     def word(self, span: Span) -> int:
         return address_of(span)
 
+    def scratch(self, nbytes: int, stream: int) -> tuple[int, object]:
+        with self.entered():
+            owner = _Scratch(self._pool, nbytes, stream)
+        return owner.address, owner
+
     def download(self, source: Span, into: Bytes, stream: int) -> None:
         read(address_of(source), into, stream)
 
@@ -41,9 +48,32 @@ class CudaContext:
         check(cu.cuStreamSynchronize(stream), "a kernel faulted", DeviceFault)
 
     @functools.cached_property
+    def _pool(self) -> Any:
+        """Unlike the default pool, it keeps some memory when a stream is waited for."""
+        properties, attribute = cu.CUmemPoolProps(), cu.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
+        properties.allocType = cu.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+        properties.location.type = cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+        properties.location.id = self.info.index
+        pool = check(cu.cuMemPoolCreate(properties), "making a memory pool")
+        check(cu.cuMemPoolSetAttribute(pool, attribute, cu.cuuint64_t(_KEPT_SCRATCH_BYTES)), "making a memory pool")
+        return pool
+
+    @functools.cached_property
     def _own_stream(self) -> Any:
         """Constants go up on it, since the caller's stream may be capturing."""
         return check(cu.cuStreamCreate(cu.CUstream_flags.CU_STREAM_NON_BLOCKING), "making a stream")
+
+
+class _Scratch:
+    """Allocated and freed in a stream's order."""
+
+    def __init__(self, pool: Any, nbytes: int, stream: int) -> None:
+        self.address, self._stream = 0, stream
+        self.address = int(check(cu.cuMemAllocFromPoolAsync(nbytes, pool, stream), f"allocating {nbytes:,} bytes"))
+
+    def __del__(self) -> None:
+        if self.address:
+            cu.cuMemFreeAsync(self.address, self._stream)
 
 
 @functools.cache

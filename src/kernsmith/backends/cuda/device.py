@@ -43,6 +43,9 @@ class CudaDevice:
     def copy(self, destination: Span, held: Span) -> None:
         self._transfer(cu.cuMemcpyDtoDAsync, address_of(destination), address_of(held), held.nbytes)
 
+    def fill(self, destination: Span, byte: int) -> None:
+        self._transfer(cu.cuMemsetD8Async, address_of(destination), byte, destination.nbytes)
+
     def download(self, source: Span, into: Bytes) -> None:
         self._transfer(cu.cuMemcpyDtoHAsync, into.ctypes.data, address_of(source), source.nbytes)
         self._support.synchronize()

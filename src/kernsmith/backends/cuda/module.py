@@ -8,9 +8,10 @@ from typing import Any
 from kernsmith.backends.contract import DeviceInfo, Span, Start
 from kernsmith.backends.cuda.driver import check, cu
 from kernsmith.backends.cuda.start import make_start
+from kernsmith.backends.cuda.tensor_map import MAP_BYTES
 from kernsmith.build import Binary
 from kernsmith.errors import LaunchError
-from kernsmith.plan import Constant, Launch, Value
+from kernsmith.plan import Constant, Launch, Operand, TensorMap, Value
 
 _MAX_GRID = (2**31 - 1, 65535, 65535)
 _PORTABLE_CLUSTER_BLOCKS = 8
@@ -81,12 +82,16 @@ def _check_parameters(function: Any, launch: Launch) -> None:
     declared: list[int] = []
     while not (info := cu.cuFuncGetParamInfo(function, len(declared)))[0]:
         declared.append(info[2])
-    given = [len(operand.data) if isinstance(operand, Value) else 8 for operand in launch.operands]
+    given = [_size_of(operand) for operand in launch.operands]
     if len(declared) != len(given):
         raise LaunchError(f"{launch.entry} takes {len(declared)} arguments, not {len(given)}")
     for position, (wanted, size) in enumerate(zip(declared, given, strict=True)):
         if wanted != size:
             raise LaunchError(f"argument {position} of {launch.entry} takes {wanted} bytes, not {size}")
+
+
+def _size_of(operand: Operand) -> int:
+    return len(operand.data) if isinstance(operand, Value) else MAP_BYTES if isinstance(operand, TensorMap) else 8
 
 
 def _check_geometry(function: Any, launch: Launch, device: DeviceInfo) -> None:

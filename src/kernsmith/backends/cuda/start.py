@@ -8,8 +8,9 @@ from typing import Any
 
 from kernsmith.backends.contract import Start
 from kernsmith.backends.cuda.driver import cu, entered, explain, library
+from kernsmith.backends.cuda.tensor_map import Encoded
 from kernsmith.errors import LaunchError
-from kernsmith.plan import ONE, Launch, Value, word_of
+from kernsmith.plan import ONE, Launch, TensorMap, Value, word_of
 
 _WORD_BYTES = 8
 _NOT_CURRENT = (cu.CUresult.CUDA_ERROR_INVALID_CONTEXT, cu.CUresult.CUDA_ERROR_INVALID_HANDLE)
@@ -28,6 +29,14 @@ class _Config(ctypes.Structure):
     )
 
 
+def _attributes(launch: Launch) -> list[bytes]:
+    """Each a CUlaunchAttribute: its number, padding, and a union of 64 bytes."""
+    names, pack = cu.CUlaunchAttributeID, struct.Struct("<I4x3I52x").pack
+    cluster = [pack(names.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, *launch.cluster)] if launch.cluster != ONE else []
+    early = [pack(names.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 1, 0, 0)] if launch.early else []
+    return cluster + early
+
+
 def make_start(function: Any, launch: Launch, codes: Sequence[str], device: int) -> Start:
     """The driver takes a pointer to each argument's bytes. A call's words are packed into one buffer,
     at which those pointers already aim; what never changes has a buffer of its own."""
@@ -35,21 +44,21 @@ def make_start(function: Any, launch: Launch, codes: Sequence[str], device: int)
     packed = ctypes.create_string_buffer(layout.size)
     kept: list[Any] = []
     parameters = (ctypes.c_void_p * len(launch.operands))()
+    maps: list[tuple[int, Encoded]] = []
     for index, operand in enumerate(launch.operands):
-        if (position := word_of(operand, codes)) is not None:
+        if isinstance(operand, TensorMap):
+            maps.append((operand.argument, Encoded(operand, device)))
+            parameters[index] = maps[-1][1].pointer
+        elif (position := word_of(operand, codes)) is not None:
             parameters[index] = ctypes.addressof(packed) + _WORD_BYTES * position
         else:
             kept.append(ctypes.create_string_buffer(operand.data if isinstance(operand, Value) else bytes(8)))
             parameters[index] = ctypes.addressof(kept[-1])
 
     config = _Config(launch.grid, launch.block, launch.shared_bytes)
-    if launch.cluster != ONE:
-        cluster = cu.CUlaunchAttribute()
-        cluster.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
-        shape = cluster.value.clusterDim
-        shape.x, shape.y, shape.z = launch.cluster
-        config.attributes, config.attribute_count = cluster.getPtr(), 1
-        kept.append(cluster)
+    if attributes := _attributes(launch):
+        kept.append(ctypes.create_string_buffer(b"".join(attributes)))
+        config.attributes, config.attribute_count = ctypes.addressof(kept[-1]), len(attributes)
     # ctypes converts these once here, and not on every call.
     request = (ctypes.byref(config), ctypes.c_void_p.from_param(int(function)), ctypes.byref(parameters), None)
     pack, send, lock = layout.pack_into, library().cuLaunchKernelEx, threading.Lock()
@@ -59,6 +68,9 @@ def make_start(function: Any, launch: Launch, codes: Sequence[str], device: int)
         acquire()
         try:
             pack(packed, 0, *words)
+            for position, encoded in maps:
+                if words[position] != encoded.address:
+                    encoded.aim(words[position])
             config.stream = stream
             if not (status := send(*request)):
                 return

@@ -49,6 +49,9 @@ class HostDevice:
     def copy(self, destination: Span, held: Span) -> None:
         _bytes(destination)[:] = _bytes(held)
 
+    def fill(self, destination: Span, byte: int) -> None:
+        _bytes(destination)[:] = byte
+
     def download(self, source: Span, into: Bytes) -> None:
         into[:] = _bytes(source)
 

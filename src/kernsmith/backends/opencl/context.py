@@ -2,13 +2,14 @@
 
 import contextlib
 import functools
+import importlib
 from collections.abc import Sequence
 from typing import Any
 
 from kernsmith.backends.contract import Span
 from kernsmith.backends.opencl.device import Memory, faults
 from kernsmith.backends.opencl.platforms import all_devices, describe, pyopencl, target_of
-from kernsmith.backends.opencl.program import Program, buffer_of
+from kernsmith.backends.opencl.program import Program
 from kernsmith.build import Binary
 from kernsmith.dtypes import Bytes
 from kernsmith.plan import Constant
@@ -35,7 +36,12 @@ class OpenCLContext:
         return Span(memory, 0, len(data))
 
     def word(self, span: Span) -> Any:
-        return buffer_of(span, self.queue.device)
+        return span
+
+    def scratch(self, nbytes: int, stream: Any) -> tuple[Any, object]:
+        """An array, whose events order the launches that share it on any kind of queue."""
+        array = importlib.import_module("pyopencl.array").empty(stream, nbytes, "uint8")
+        return array, array
 
     def download(self, source: Span, into: Bytes, stream: Any) -> None:
         with faults():

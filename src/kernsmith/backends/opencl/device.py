@@ -86,6 +86,11 @@ class OpenCLDevice:
             origin = {"src": source.resident.buffer, "src_offset": held.offset}
             cl.enqueue_copy(self._queue, byte_count=held.nbytes, **origin, **place)
 
+    def fill(self, destination: Span, byte: int) -> None:
+        with faults():
+            buffer = destination.memory.buffer
+            cl.enqueue_fill_buffer(self._queue, buffer, np.uint8(byte), destination.offset, destination.nbytes)
+
     def download(self, source: Span, into: Bytes) -> None:
         if source.nbytes:
             with faults():

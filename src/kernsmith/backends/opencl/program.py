@@ -10,7 +10,7 @@ from kernsmith.backends.contract import Span, Start
 from kernsmith.backends.opencl.platforms import pyopencl
 from kernsmith.build import Binary
 from kernsmith.errors import LaunchError
-from kernsmith.plan import Launch, Local, Pointer, Value, word_of
+from kernsmith.plan import Launch, Local, Offset, Pointer, Value, word_of
 
 cl = pyopencl()
 
@@ -25,7 +25,7 @@ class Program:
             raise LaunchError(f"the binary does not load: {error}") from None
 
     def bind(self, launch: Launch, arrays: Mapping[int, Span]) -> Callable[[], Any]:
-        buffers = {position: buffer_of(span, self._queue.device) for position, span in arrays.items()}
+        buffers = dict(_memory_arguments(launch, arrays, self._queue.device))
         kernel = self._kernel(launch, buffers)
 
         def call(keep_alive: object = buffers) -> Any:
@@ -37,12 +37,12 @@ class Program:
         kernel, lock = self._kernel(launch, {}), threading.Lock()  # a kernel object holds its arguments
         live = [(i, op, word) for i, op in enumerate(launch.operands) if (word := word_of(op, codes)) is not None]
         scalars = [(i, word, struct.Struct(f"<{codes[word]}").pack) for i, op, word in live if isinstance(op, Value)]
-        pointers = [(i, word) for i, op, word in live if isinstance(op, Pointer)]
+        pointers = [word for _, op, word in live if isinstance(op, Pointer)]
 
         def start(queue: Any, words: Sequence[Any]) -> None:
-            arrays = [words[word] for _, word in pointers if hasattr(words[word], "events")]
+            arrays = [words[word] for word in pointers if hasattr(words[word], "events")]
             given = [(i, pack(words[word])) for i, word, pack in scalars]
-            given += [(i, _as_buffer(words[word], queue.device)) for i, word in pointers]
+            given += _memory_arguments(launch, words, queue.device)
             with lock:
                 for index, value in given:
                     _set_argument(kernel, index, value)
@@ -62,7 +62,9 @@ class Program:
         for index, operand in enumerate(launch.operands):
             match operand:
                 case Pointer():
-                    _set_argument(kernel, index, buffers.get(operand.argument))
+                    _set_argument(kernel, index, buffers.get(index))
+                case Offset():
+                    _set_argument(kernel, index, buffers.get(index, bytes(8)))
                 case Value():
                     _set_argument(kernel, index, operand.data)
                 case Local():
@@ -86,17 +88,28 @@ class Program:
             raise LaunchError(f"{needed} bytes of local memory are over the limit of {device.local_mem_size}")
 
 
-def buffer_of(span: Span, device: Any) -> Any:
-    """OpenCL has no pointer arithmetic on the host: an array is a sub-buffer of its region."""
-    _check_offset(span.offset, device, "two arguments overlap, at an offset that")
-    return span.memory.sub_buffer(span.offset)
+def _memory_arguments(launch: Launch, words: Any, device: Any) -> list[tuple[int, Any]]:
+    """A word is a span, a pyopencl array, or 0 for an empty array."""
+    whole = {operand.argument for operand in launch.operands if isinstance(operand, Offset)}
+    given = []
+    for index, operand in enumerate(launch.operands):
+        if isinstance(operand, Offset):
+            given.append((index, struct.pack("<q", getattr(words[operand.argument], "offset", 0))))
+        elif isinstance(operand, Pointer):
+            given.append((index, _buffer_of(words[operand.argument], operand.argument in whole, device)))
+    return given
 
 
-def _as_buffer(word: Any, device: Any) -> Any:
-    """A word is a buffer, a pyopencl array, or 0 for an empty array."""
+def _buffer_of(word: Any, whole: bool, device: Any) -> Any:
+    """OpenCL has no pointer arithmetic on the host: an array is a sub-buffer, unless the kernel takes its offset."""
+    if isinstance(word, Span):
+        if whole:
+            return word.memory.buffer
+        _check_offset(word.offset, device, "two arguments overlap, at an offset that")
+        return word.memory.sub_buffer(word.offset)
     if not hasattr(word, "base_data"):
-        return word or None
-    if not (word.offset and word.size):
+        return None
+    if whole or not (word.offset and word.size):
         return word.base_data
     _check_offset(word.offset, device, "an array is a slice, whose offset")
     return word.base_data.get_sub_region(word.offset, word.nbytes)

@@ -8,18 +8,18 @@ from kernsmith.kernel.arguments import Arguments
 from kernsmith.kernel.launch.placement import Placement, place
 from kernsmith.kernel.launch.probes import Table
 from kernsmith.kernel.launch.ready import MISFITS, Ready, make_ready
-from kernsmith.kernel.planner import Planner
+from kernsmith.kernel.planning import Planning
 from kernsmith.values import Config, show
 
 _MAX_FORMS = 4096
 
 
 class Dispatcher:
-    def __init__(self, planner: Planner, device: int | str | None = None) -> None:
-        self._planner, self._device = planner, device
+    def __init__(self, name: str, backend: str = "", device: int | str | None = None) -> None:
+        self._name, self._backend, self._device = name, backend, device
         self._forget()
 
-    def __call__(self, *args: Any, stream: Any = None, device: int | str | None = None) -> None:
+    def __call__(self, *args: Any, stream: Any = None, device: int | str | None = None) -> Any:
         """Launch on `stream`, by default the caller's current one. `device` is for host arrays."""
         try:
             found = self._probe(args, device)
@@ -27,15 +27,17 @@ class Dispatcher:
             found = None
         (start, current_stream, given_stream), words = found or self._find(args, stream, device)
         try:
-            start(current_stream(words) if stream is None else given_stream(stream), words)
-            return
+            return start(current_stream(words) if stream is None else given_stream(stream), words)
         except MISFITS:
             pass
         (start, current_stream, given_stream), words = self._learn(args, stream, device)
-        start(current_stream(words) if stream is None else given_stream(stream), words)
+        return start(current_stream(words) if stream is None else given_stream(stream), words)
 
     def _prepare(self, arguments: Arguments, placement: Placement, stream: Any) -> Ready:
         raise NotImplementedError
+
+    def _place(self, arguments: Arguments, device: int | str | None) -> Placement:
+        return place(self._backend, arguments, self._device if device is None else device)
 
     def _forget(self) -> None:
         self._tables: dict[tuple[type, ...], Table] = {}  # by the arguments' types
@@ -48,9 +50,8 @@ class Dispatcher:
         return self._learn(args, stream, device)
 
     def _learn(self, args: tuple[Any, ...], stream: Any, device: int | str | None) -> Any:
-        kernel = self._planner.kernel
-        arguments = Arguments(kernel.name, args)
-        placement = place(kernel.backend, arguments, self._device if device is None else device)
+        arguments = Arguments(self._name, args)
+        placement = self._place(arguments, device)
         stream = placement.current_stream(args) if stream is None else placement.given_stream(stream)
         ready = self._prepare(arguments, placement, stream)
 
@@ -58,7 +59,7 @@ class Dispatcher:
         table = self._tables.get(kinds)
         if table is None or not ready.watched <= table.watched or len(table.known) >= _MAX_FORMS:
             watched = ready.watched | (table.watched if table else frozenset())
-            table = self._tables[kinds] = Table(kinds, arguments.views, watched)
+            table = self._tables[kinds] = Table(kinds, arguments.views, watched, ready.aligned)
         form, words = table.split(args, device)
         entry = (ready.start, placement.current_stream, placement.given_stream)
         if placement.follows_form and ready.follows_form:
@@ -69,9 +70,9 @@ class Dispatcher:
 class Launcher(Dispatcher):
     """One configuration of a kernel, as `Kernel.using` gives it. Call it with the kernel's arguments."""
 
-    def __init__(self, planner: Planner, config: Config) -> None:
-        super().__init__(planner)
-        self._config = config
+    def __init__(self, planner: Planning, config: Config) -> None:
+        super().__init__(planner.kernel.name, planner.kernel.backend)
+        self._planner, self._config = planner, config
 
     def __repr__(self) -> str:
         return f"<Launcher of {self._planner.kernel.name} at {show(self._config)}>"

@@ -4,13 +4,16 @@ import functools
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 from kernsmith.backends import find_device
 from kernsmith.backends.contract import Context, Copier
 from kernsmith.errors import ArgumentError, UsageError
 from kernsmith.kernel.arguments import Arguments
 from kernsmith.kernel.arrays import ArrayView, library_of
+
+#: As `Copier.scratch`.
+Scratch: TypeAlias = Callable[[int, Any], tuple[Any, object]]
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,24 @@ class Placement:
     given_stream: Callable[[Any], Any] = lambda stream: stream
     #: Whether another call with arguments of the same form runs here too.
     follows_form: bool = True
+    #: The library whose allocator serves workspaces, so that they share its cache and its graphs' pools.
+    library: str = ""
+
+    @property
+    def scratch(self) -> Scratch:
+        assert self.copier
+        if self.library != "torch":
+            return self.copier.scratch
+        torch, own, current_stream = sys.modules["torch"], self.copier.scratch, self.current_stream
+        empty, byte, device = torch.empty, torch.uint8, torch.device("cuda", self.context.info.index)
+
+        def scratch(nbytes: int, stream: Any) -> tuple[Any, object]:
+            if stream != current_stream(()):
+                return own(nbytes, stream)
+            tensor = empty(nbytes, dtype=byte, device=device)
+            return tensor.data_ptr(), tensor
+
+        return scratch
 
 
 def place(backend: str, arguments: Arguments, device: int | str | None) -> Placement:
@@ -81,7 +102,7 @@ def _on_cuda(views: Sequence[ArrayView], device: int | str | None) -> Placement:
         current = _CURRENT_STREAM[owner](here.info.index)
     else:
         current = functools.partial(_any_current_stream, here.info.index, produced_on)
-    return Placement(here, here, current, _cuda_stream, follows_form)
+    return Placement(here, here, current, _cuda_stream, follows_form, owner or "")
 
 
 def _torch_stream(index: int) -> Callable[[object], int]:

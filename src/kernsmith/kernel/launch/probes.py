@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from kernsmith.kernel.arguments import LocalMemory
-from kernsmith.kernel.arrays import library_of, view_of
+from kernsmith.kernel.arrays import ALIGNMENT, library_of, view_of
 
 #: The libraries whose arrays' words are addresses. Any other array is its own word.
 _ARRAYS = {
@@ -43,15 +43,21 @@ class Table:
     """What is known for arguments of some types, by their form.
 
     `arrays` and `watched` are positions. A watched scalar's value is part of the form, and a watched array's shape.
+    If `aligned`, so is each address's remainder.
     """
 
-    def __init__(self, kinds: tuple[type, ...], arrays: Collection[int], watched: frozenset[int]) -> None:
-        self.watched = watched
+    def __init__(
+        self, kinds: tuple[type, ...], arrays: Collection[int], watched: frozenset[int], aligned: bool
+    ) -> None:
+        self.watched, self.aligned = watched, aligned
         self.known: dict[Hashable, Any] = {}
         names, form, words = [f"a{position}" for position in range(len(kinds))], ["device"], []
         for position, (name, kind) in enumerate(zip(names, kinds, strict=True)):
             described, word = (_array if position in arrays else _scalar)(kind, position in watched)
             form += [described.format(name)] if described else []
+            if aligned and position in arrays and gives_address(kind):
+                form.append(f"(w{position} := {word.format(name)}) % {ALIGNMENT}")
+                word = f"w{position}"
             words.append(word.format(name))
         guard = " and ".join(f"type(a{position}) is k{position}" for position in range(len(kinds))) or "True"
         head = f"(args, device):\n [{', '.join(names)}] = args\n if {guard}: return"
@@ -81,7 +87,9 @@ def _tuple(items: list[str]) -> str:
 
 def _describe(array: object) -> Hashable:
     view = view_of(array)
-    return view and (view.spec, view.strides, view.writable, view.gpu, view.stream, view.opencl and view.opencl[:2])
+    assert view
+    where = (view.gpu, view.stream, view.opencl and view.opencl[:2], view.address % ALIGNMENT)
+    return view.spec, view.strides, view.writable, where
 
 
 def _exactly(value: Any) -> Hashable:

@@ -12,7 +12,7 @@ from kernsmith.kernel.arrays import ArrayView
 from kernsmith.kernel.launch import probes, staging
 from kernsmith.kernel.launch.loading import module_for
 from kernsmith.kernel.launch.placement import Placement
-from kernsmith.kernel.planner import Planned
+from kernsmith.kernel.planning import Planned
 from kernsmith.plan import Value
 
 _CODES = {"i1": "b", "u1": "B", "i2": "h", "u2": "H", "i4": "i", "u4": "I", "i8": "q", "u8": "Q", "f4": "f", "f8": "d"}
@@ -33,6 +33,8 @@ class Ready:
     watched: frozenset[int]
     #: False if it holds for this call alone, as when a scalar was read out of an array.
     follows_form: bool
+    #: Whether it holds only for arrays that are aligned alike.
+    aligned: bool = False
 
 
 def make_ready(planned: Planned, arguments: Arguments, placement: Placement) -> Ready:
@@ -49,13 +51,15 @@ def make_ready(planned: Planned, arguments: Arguments, placement: Placement) -> 
         launches = (launch for launch in plan.launches if 0 not in launch.grid)
         starts = [module_for(launch, placement.context).prepare(launch, codes) for launch in launches]
     start = starts[0] if len(starts) == 1 else _in_turn(starts)
+    if plan.workspaces:
+        start = staging.with_workspaces(start, placement.scratch, list(plan.workspaces.values()))
 
     hosted = {position: views[position] for position in plan.pointers if not views[position].home}
     if hosted and placement.copier:
-        start = staging.copying(start, placement.copier, hosted, plan.written)
+        start = staging.copying(start, placement.copier, hosted, plan)
     by_address = [(a, b) for a, b in planned.apart if not (views[a].opencl or views[b].opencl)]
-    if sizes := [(a, b, views[a].spec.nbytes, -views[b].spec.nbytes) for a, b in by_address]:
-        start = _kept_apart(start, tuple(pair for pair in sizes if all(pair[2:])))
+    if filled := [(a, b) for a, b in by_address if views[a].spec.size and views[b].spec.size]:
+        start = _kept_apart(start, tuple((a, b, *_clashing(views[a], views[b])) for a, b in filled))
     if borrowed := [p for p in plan.pointers if not probes.gives_address(type(arguments.values[p]))]:
         apart = planned.apart
         start = staging.borrowing(start, borrowed, lambda now: _require_apart(now, apart))
@@ -63,7 +67,8 @@ def make_ready(planned: Planned, arguments: Arguments, placement: Placement) -> 
     special = {p for p, view in views.items() if view.gpu is None or view.spec.size == 1 or view.spec.dtype.kind == "c"}
     watched = frozenset(p for p, name in enumerate(planned.names) if name in planned.reads or not codes[p]) | special
     values = (op for launch in plan.launches for op in launch.operands if isinstance(op, Value))
-    return Ready(start, watched, follows_form=not any(value.argument in views for value in values))
+    follows_form = planned.follows_form and not any(value.argument in views for value in values)
+    return Ready(start, watched, follows_form, plan.strided)
 
 
 def _word_codes(planned: Planned, arguments: Arguments) -> list[str]:
@@ -73,7 +78,7 @@ def _word_codes(planned: Planned, arguments: Arguments) -> list[str]:
         if isinstance(operand, Value) and operand.argument is not None:
             is_number = probes.is_number(type(arguments.values[operand.argument]))
             codes[operand.argument] = _CODES.get(operand.dtype.str[1:], "") if is_number else ""
-    return codes
+    return codes + ["Q"] * len(planned.plan.workspaces)
 
 
 def _in_turn(starts: Sequence[Start]) -> Start:
@@ -82,6 +87,12 @@ def _in_turn(starts: Sequence[Start]) -> Start:
             start(stream, words)
 
     return run
+
+
+def _clashing(first: ArrayView, second: ArrayView) -> tuple[int, int]:
+    """The bounds, above and below, on the distance from one address to the other at which the two overlap."""
+    distance = second.address - first.address
+    return first.stop - second.start + distance, first.start - second.stop + distance
 
 
 def _kept_apart(start: Start, pairs: Sequence[tuple[int, int, int, int]]) -> Start:

@@ -1,4 +1,4 @@
-"""Calls on arrays that cannot go to the driver as they are: host arrays, and those of other libraries."""
+"""Calls on arrays that cannot go to the driver as they are: host arrays, other libraries', and workspaces."""
 
 import ctypes
 from collections.abc import Callable, Mapping, Sequence
@@ -9,7 +9,9 @@ import numpy as np
 
 from kernsmith.backends.contract import Copier, Start
 from kernsmith.dtypes import Bytes
-from kernsmith.kernel.arrays import ArrayView, borrow, overlapping_groups
+from kernsmith.kernel.arrays import ALIGNMENT, ArrayView, borrow, overlapping_groups
+from kernsmith.kernel.launch.placement import Scratch
+from kernsmith.plan import Plan
 
 
 def borrowing(start: Start, positions: Sequence[int], check: Callable[[Mapping[int, ArrayView]], None]) -> Start:
@@ -23,26 +25,37 @@ def borrowing(start: Start, positions: Sequence[int], check: Callable[[Mapping[i
     return run
 
 
-def copying(start: Start, copier: Copier, arrays: Mapping[int, ArrayView], written: Sequence[int]) -> Start:
+def copying(start: Start, copier: Copier, arrays: Mapping[int, ArrayView], plan: Plan) -> Start:
     """The words of `arrays` are host addresses. They are copied in and back, and the call waits."""
-    forms = {position: replace(view, value=None) for position, view in arrays.items()}
+    forms, written = {position: replace(view, value=None) for position, view in arrays.items()}, plan.written
 
     def run(stream: Any, words: Sequence[Any]) -> None:
         views = {p: replace(form, address=words[p]) for p, form in forms.items() if form.spec.size}
         staged, spans = [0 if p in forms else word for p, word in enumerate(words)], {}
         with copier.entered():
             for group in overlapping_groups(views):  # arrays that alias on the host do so on the device
-                first = views[group[0]].address
-                nbytes = max(views[p].address + views[p].spec.nbytes for p in group) - first
-                whole = copier.upload(_host_bytes(first, nbytes), stream)
+                first = views[group[0]].start
+                first -= first % ALIGNMENT if plan.strided else 0
+                whole = copier.upload(_host_bytes(first, max(views[p].stop for p in group) - first), stream)
                 for position in group:
-                    spans[position] = whole.part(views[position].address - first, views[position].spec.nbytes)
-                    staged[position] = copier.word(spans[position])
+                    view = views[position]
+                    spans[position] = whole.part(view.start - first, view.stop - view.start)
+                    staged[position] = copier.word(whole.part(view.address - first, view.stop - view.address))
             start(stream, staged)
             copier.finish(stream)
             for position in spans.keys() & written:
-                copier.download(spans[position], _host_bytes(words[position], spans[position].nbytes), stream)
+                copier.download(spans[position], _host_bytes(views[position].start, spans[position].nbytes), stream)
             spans.clear()
+
+    return run
+
+
+def with_workspaces(start: Start, scratch: Scratch, sizes: Sequence[int]) -> Start:
+    """Their words follow the arguments'. Each call has its own, so calls may overlap."""
+
+    def run(stream: Any, words: Sequence[Any]) -> None:
+        owned = [scratch(nbytes, stream) for nbytes in sizes]
+        start(stream, [*words, *[word for word, _ in owned]])
 
     return run
 

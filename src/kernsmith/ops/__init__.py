@@ -1,0 +1,46 @@
+"""Ready-made tunable kernels, and the functions that their lambdas may call."""
+
+from kernsmith.ops.gemm.interface import Gemm, contract, matmul
+from kernsmith.ops.gemm.layouts import Diagonal, Dual, Layout, Split
+from kernsmith.ops.gemm.semirings import Semiring
+from kernsmith.ops.trace.functions import (
+    cast,
+    clamp,
+    erf,
+    exp,
+    gelu,
+    log,
+    maximum,
+    minimum,
+    relu,
+    sigmoid,
+    silu,
+    sqrt,
+    tanh,
+    where,
+)
+
+__all__ = [
+    "Diagonal",
+    "Dual",
+    "Gemm",
+    "Layout",
+    "Semiring",
+    "Split",
+    "cast",
+    "clamp",
+    "contract",
+    "erf",
+    "exp",
+    "gelu",
+    "log",
+    "matmul",
+    "maximum",
+    "minimum",
+    "relu",
+    "sigmoid",
+    "silu",
+    "sqrt",
+    "tanh",
+    "where",
+]

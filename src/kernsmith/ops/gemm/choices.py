@@ -1,0 +1,143 @@
+"""Which schedule a call gets: one that was tuned for it, or else the likeliest of its neighbours' and the presets."""
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from kernsmith import dtypes
+from kernsmith.cache import settings
+from kernsmith.digest import digest
+from kernsmith.errors import UsageError
+from kernsmith.ops.gemm.fields import Source, Tensor, runs
+from kernsmith.ops.gemm.kernel import GemmKernel
+from kernsmith.ops.gemm.problem import Problem
+from kernsmith.ops.gemm.schedule import Schedule
+from kernsmith.ops.gemm.stages import arranged
+from kernsmith.select.choice import Case, Choice, distance
+from kernsmith.select.table import Choices
+from kernsmith.values import Config
+
+if TYPE_CHECKING:
+    from kernsmith.tuning.result import Result
+
+SHIPPED = Path(__file__).with_name("tuned_sm90.json")
+_NEIGHBOURS = 4
+_BUDGET = 48
+_SUBJECT = Case("gemm", "", {}, "", "", (), {})
+
+
+def default_file() -> Path:
+    return settings.directory() / "tuned" / "gemm.json"
+
+
+@functools.lru_cache(maxsize=64)
+def _stored(backend: str, path: Path) -> Choices:
+    return Choices([path], replace(_SUBJECT, backend=backend))
+
+
+def tuned_for(kernel: GemmKernel, file: Path, shipped: bool = True) -> Config | None:
+    """A choice for this very problem, on this architecture."""
+    case = case_of(kernel)
+    for path in [file, SHIPPED][: 1 + shipped]:
+        for choice, schedule in _nearest(kernel, case, path)[:1]:
+            if not distance(choice.case, case).is_miss:
+                return schedule.config
+    return None
+
+
+def likeliest(kernel: GemmKernel, file: Path) -> list[tuple[float, Schedule]]:
+    case = case_of(kernel)
+    near = [schedule for path in (file, SHIPPED) for _, schedule in _nearest(kernel, case, path)[:_NEIGHBOURS]]
+    return kernel._ranked(more=[replace(schedule, split_k=1) for schedule in near])
+
+
+def tune(kernel: GemmKernel, file: Path, **options: Any) -> "Result":
+    """Search from the estimates, and keep the winner. Unless told otherwise, all must agree with the first."""
+    from kernsmith.formats.recording import Entry, Recording
+    from kernsmith.measure.expectation import Baseline
+    from kernsmith.tuning.tune import tune
+
+    ranked = likeliest(kernel, file)
+    prior = Recording("gemm", "estimate", [Entry(each.config, "ok", cycles, {}, None) for cycles, each in ranked])
+    defaults = {"budget": _BUDGET, "prior": prior, "quiet": True}
+    if not options.keys() & {"expect", "check"}:
+        defaults |= {"expect": Baseline(ranked[0][1].config), "rtol": _tolerance(kernel._problem)}
+    result = tune(kernel, kernel.args, device=kernel._device.index, **defaults | options)
+    best, source = result.best, kernel._new_planner().fingerprint(result.best.config)
+    _stored(kernel.backend, file).add(Choice(case_of(kernel), best.config, best.time or 0, best.verified, source))
+    return result
+
+
+def _tolerance(problem: Problem) -> float:
+    """Schedules add in different orders, and tensor cores round their sums towards zero."""
+    from kernsmith.measure.tolerances import default_rtol
+
+    total = problem.operator.sum.dtype
+    summing = 64 * float(dtypes.float_info(total).eps) * math.sqrt(problem.sizes["k"]) if total.kind == "f" else 0
+    summing = 1e-2 if problem.operator.a.dtype.name.startswith("float8") or problem.operator.tf32 else summing
+    stored = problem.sinks[0].kind.dtype
+    return max(default_rtol(stored), summing) if dtypes.is_float(stored) else 0
+
+
+def _nearest(kernel: GemmKernel, case: Case, path: Path) -> list[tuple[Choice, Schedule]]:
+    """The choices for these types on this architecture that can run, the nearest first."""
+    found = []
+    alike = (
+        c
+        for c in _stored(kernel.backend, path).all()
+        if (c.case.architecture, c.case.dtypes) == (case.architecture, case.dtypes)
+    )
+    for choice in sorted(alike, key=lambda choice: distance(choice.case, case)):
+        try:
+            found.append((choice, Schedule.of(kernel._checked_config(choice.config, "the tuned file"))))
+        except UsageError:  # such as one that names an order of another program's
+            continue
+        if len(found) == _NEIGHBOURS:
+            break
+    return found
+
+
+def case_of(kernel: GemmKernel) -> Case:
+    """Stored in tuned files, so its recipe must never change."""
+    problem, recipe, device = kernel._problem, kernel._recipe, kernel._device
+    operator = problem.operator
+    semiring = (
+        "plus_times"
+        if operator.is_real_product
+        else digest(repr(operator.semiring._key), operator.a.lanes, operator.b.lanes)[:8]
+    )
+    functions = (recipe.a[1], recipe.b[1], recipe.epilogue, recipe.c)
+    ordered = arranged(problem, Schedule("", 0, 0, 0, 0, 0, 0))
+    sources = [(ordered.a.largest(problem.extents)), ordered.b.largest(problem.extents), ordered.sinks[0]]
+    key = problem.sizes | {
+        "layout": ",".join(_layout(source, ordered) for source in sources),
+        "semiring": semiring + "_tf32" * operator.tf32,
+        "functions": digest(repr(functions))[:8] if any(functions) else "none",
+    }
+    types: Sequence[str] = [operator.a.dtype.name, problem.sinks[0].kind.dtype.name]
+    return replace(
+        _SUBJECT,
+        backend=device.backend,
+        device=device.name,
+        architecture=device.architecture,
+        dtypes=tuple(types),
+        key=key,
+    )
+
+
+def _layout(source: Source | None, problem: Problem) -> str:
+    """Its runs from the fastest, each by its group's letter and its place there; and a ! if lines start unaligned."""
+    if not isinstance(source, Tensor):
+        return "-"
+    groups = {"l": problem.batch, "m": problem.rows, "n": problem.columns, "k": problem.depth}
+    found = [
+        (abs(run.stride), f"{letter}{place or ''}")
+        for letter, labels in groups.items()
+        for place, run in enumerate(runs(source.strides, labels, problem.extents))
+        if run.stride
+    ]
+    unaligned = math.gcd(source.alignment, *(stride * source.kind.itemsize for stride, _ in found if stride > 1)) % 16
+    return "".join(name for _, name in sorted(found)) + "!" * bool(unaligned)

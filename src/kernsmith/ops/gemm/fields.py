@@ -1,0 +1,141 @@
+"""`Field`: an operand as a kernel sees it. Some memory, found by labelled indices, and a function of what is there."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias
+
+from kernsmith.dtypes import DType
+from kernsmith.kernel.arrays import ALIGNMENT
+from kernsmith.ops.gemm.indices import Label, Labels
+from kernsmith.ops.trace.c_code import I64, Code, Kind, Lookup
+
+Strides: TypeAlias = Mapping[Label, int]  # in elements; a label that is absent has stride 0
+Extents: TypeAlias = Mapping[Label, int]
+
+
+@dataclass(frozen=True)
+class Tensor:
+    argument: int
+    kind: Kind
+    strides: Strides
+    alignment: int = ALIGNMENT  # of its first element
+    padded: bool = False  # a vector may run past the end of its contiguous lines
+
+    def size(self, extents: Extents) -> int:
+        return math.prod(extents[label] for label in self.strides)
+
+    def reach(self, extents: Extents) -> int:
+        return sum(abs(stride) * (extents[label] - 1) for label, stride in self.strides.items())
+
+    def fastest(self) -> Labels:
+        """Its labels, from the smallest stride up."""
+        return tuple(sorted(self.strides, key=lambda label: abs(self.strides[label])))
+
+
+@dataclass(frozen=True)
+class Coordinate:
+    """Its value is its offset: an index, with no memory behind it."""
+
+    strides: Strides
+
+
+@dataclass(frozen=True)
+class Scalar:
+    argument: int
+    dtype: DType
+    strides: Strides = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Table:
+    """A flat array that the field's function indexes."""
+
+    argument: int
+    dtype: DType
+    size: int
+    stride: int
+    strides: Strides = field(default_factory=dict)
+
+
+Source: TypeAlias = Tensor | Coordinate | Scalar | Table
+
+
+def _itself(value: Any) -> Any:
+    return value
+
+
+@dataclass(frozen=True)
+class Field:
+    sources: tuple[Source, ...]
+    compute: Callable[..., Any] = _itself  # of the sources' values
+
+    @property
+    def plain(self) -> Tensor | None:
+        """The tensor that it is, if it is no more than one."""
+        return self.sources[0] if self.compute is _itself and isinstance(self.sources[0], Tensor) else None
+
+    def largest(self, extents: Extents) -> Tensor | None:
+        """The tensor whose reading costs most."""
+        tensors = (source for source in self.sources if isinstance(source, Tensor) and source.strides)
+        return max(tensors, key=lambda tensor: tensor.size(extents) * tensor.kind.itemsize, default=None)
+
+    def varies(self, label: Label) -> bool:
+        return any(label in source.strides for source in self.sources)
+
+    def sample(self, code: Code, *before: Any) -> Any:
+        """A value of its type. The C that this prints is of no use."""
+        return self.compute(*before, *(_sample(source, code) for source in self.sources))
+
+
+def combined(function: Callable[..., Any], parts: Sequence[Field], given: int = 0) -> Field:
+    """A function of some fields, after `given` values that come from elsewhere."""
+
+    def compute(*values: Any) -> Any:
+        rest = iter(values[given:])
+        return function(*values[:given], *(part.compute(*(next(rest) for _ in part.sources)) for part in parts))
+
+    return Field(tuple(source for part in parts for source in part.sources), compute)
+
+
+class Run(NamedTuple):
+    """Neighbouring labels that step through a source as one would."""
+
+    labels: Labels
+    extent: int
+    stride: int
+
+
+def runs(strides: Strides, labels: Iterable[Label], extents: Extents) -> list[Run]:
+    """`labels` go from the fastest."""
+    found: list[Run] = []
+    for label in labels:
+        stride = strides.get(label, 0)
+        if found and (last := found[-1]).stride * last.extent == stride:
+            found[-1] = Run((*last.labels, label), last.extent * extents[label], last.stride)
+        else:
+            found.append(Run((label,), extents[label], stride))
+    return found
+
+
+def dense(argument: int, kind: Kind, line: Labels, rest: Labels, extents: Extents, padded: bool) -> tuple[Tensor, int]:
+    """A workspace whose `line` is contiguous, and its bytes."""
+    strides, step = {}, 1
+    for label in line:
+        strides[label], step = step, step * extents[label]
+    if padded:  # to whole cache lines, unless that would be most of it
+        step += -step % max((128 if step * kind.itemsize > 512 else ALIGNMENT) // kind.itemsize, 1)
+    for label in rest:
+        strides[label], step = step, step * extents[label]
+    return Tensor(argument, kind, strides, padded=padded), step * kind.itemsize
+
+
+def _sample(source: Source, code: Code) -> Any:
+    match source:
+        case Tensor():
+            return code.load("x", source.kind)
+        case Scalar():
+            return code.load("x", Kind(source.dtype))
+        case Table():
+            return Lookup(code, "x", source.dtype, "1", "1")
+    return code.load("x", Kind(I64))

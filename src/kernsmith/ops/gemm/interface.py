@@ -1,0 +1,180 @@
+"""`Gemm`, `matmul` and `contract`."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from kernsmith import values
+from kernsmith.errors import UsageError
+from kernsmith.kernel.arguments import Arguments
+from kernsmith.ops.gemm import calls, choices, reference
+from kernsmith.ops.gemm.calls import Manner
+from kernsmith.ops.gemm.kernel import GemmKernel
+from kernsmith.ops.gemm.orders import Order, traced
+from kernsmith.ops.gemm.problem import bind
+from kernsmith.ops.gemm.recipe import Recipe, form_of, side_of
+from kernsmith.ops.gemm.semirings import Semiring
+from kernsmith.ops.trace.symbolic import checked_dtype
+from kernsmith.ops.trace.tape import trace
+
+if TYPE_CHECKING:
+    from kernsmith.tuning.result import Result
+
+Function: TypeAlias = Callable[..., Any]
+_NUMBERS = (int, float, complex, np.generic)
+_AS_USUAL = Manner()
+
+
+class Gemm:
+    """D = epilogue(alpha × (transform_a(A) ⊗ transform_b(B)) + beta × transform_c(C), *operands), in one kernel.
+
+    It holds what is computed, and is called with the arrays: `gemm(a, b, *operands)`.
+
+    Args:
+        subscripts: As `np.einsum`'s, for two operands. By default, as `np.matmul`.
+        semiring: "plus_times", "min_plus", "max_plus", "max_min", "min_max", "max_times", "or_and", or a `Semiring`.
+        epilogue: A function of the sum and of one element of each operand. Operands broadcast to the result.
+        transform_a, transform_b, transform_c: Functions of an element, as it is loaded. If one takes more,
+            pass its matrix in a tuple with those operands: `(weights, scales)`.
+        out_dtype: By default, that of floating-point inputs, or else of the sum.
+        tf32: Let tensor cores multiply float32, rounded to 10 bits of fraction.
+        backend: "cuda" or "opencl". By default the arrays', or else the best device's.
+        device: Where host arrays are multiplied.
+        tune: Search for the best schedule at the first call on each shape, and remember it.
+        tuned: The file that remembers; by default, one in the cache directory.
+        schedule: Values of the schedule's parameters, in place of those that would be chosen.
+        orders: More values for the parameter ORDER: functions from (block, rows, columns) to a tile's (row, column).
+    """
+
+    def __init__(
+        self,
+        subscripts: str | None = None,
+        *,
+        semiring: str | Semiring = "plus_times",
+        epilogue: Function | None = None,
+        transform_a: Function | None = None,
+        transform_b: Function | None = None,
+        transform_c: Function | None = None,
+        out_dtype: Any = None,
+        tf32: bool = False,
+        backend: str | None = None,
+        device: int | str | None = None,
+        tune: bool = False,
+        tuned: str | os.PathLike[str] | None = None,
+        schedule: Mapping[str, Any] | None = None,
+        orders: Mapping[str, Order] | None = None,
+    ) -> None:
+        if not (subscripts is None or isinstance(subscripts, str)):
+            raise UsageError(f'subscripts are a string, such as "ik,kj->ij", not {type(subscripts).__name__}')
+        if not isinstance(semiring, str | Semiring):
+            raise UsageError(f"semiring is a name or a ks.ops.Semiring(add, multiply, zero), not {semiring!r:.60}")
+        self._subscripts, self._semiring, self._epilogue, self._tf32 = subscripts, semiring, epilogue, bool(tf32)
+        self._transforms, self._device = (transform_a, transform_b, transform_c), device
+        self._out_dtype = None if out_dtype is None else checked_dtype(out_dtype, "out_dtype")
+        is_usual = not (backend or tune or tuned or schedule or orders)
+        self._manner = _AS_USUAL if is_usual else _manner(backend, tune, tuned, schedule, orders)
+
+    def __call__(
+        self, a: Any, b: Any, *operands: Any, alpha: Any = 1, beta: Any = 0, c: Any = None, out: Any = None
+    ) -> Any:
+        """The result, on the caller's current stream. With `beta` and no `c`, C is `out` as it was."""
+        recipe, args = self._recipe(a, b, operands, alpha, beta, c, out)
+        result = calls.call_for(recipe, self._manner)(*args, device=self._device)
+        return result if out is None else out
+
+    def kernel(
+        self, a: Any, b: Any, *operands: Any, alpha: Any = 1, beta: Any = 0, c: Any = None, out: Any = None
+    ) -> GemmKernel:
+        """This call as a kernel, with its `space`, `source()` and `args`: `ks.tune(kernel, kernel.args)`."""
+        recipe, args = self._recipe(a, b, operands, alpha, beta, c, out)
+        return calls.Call(recipe, self._manner).kernel(args, self._device)
+
+    def reference(
+        self, a: Any, b: Any, *operands: Any, alpha: Any = 1, beta: Any = 0, c: Any = None, out: Any = None
+    ) -> Any:
+        """This call's result by NumPy, in double precision. `out` is only read."""
+        recipe, args = self._recipe(a, b, operands, alpha, beta, c, out)
+        problem = bind(recipe, Arguments("gemm", args))
+        parts = reference.evaluate(problem, args)
+        return calls.WRAPPERS[problem.result.form[0]](*parts) if len(parts) > 1 else parts[0]
+
+    def tune(self, kernel: GemmKernel, **options: Any) -> "Result":
+        """`ks.tune` on one of its kernels, starting from the estimates. The winner is remembered, and used from now on."""
+        if not isinstance(kernel, GemmKernel):
+            raise UsageError(f"tune takes what gemm.kernel(a, b) returns, not a {type(kernel).__name__}")
+        result = choices.tune(kernel, self._manner.file, **options)
+        calls.forget_calls()
+        return result
+
+    def _recipe(
+        self, a: Any, b: Any, operands: Sequence[Any], alpha: Any, beta: Any, c: Any, out: Any
+    ) -> tuple[Recipe, list[Any]]:
+        (of_a, of_b, of_c), epilogue = self._transforms, self._epilogue
+        if operands and epilogue is None:
+            raise UsageError("there are operands, and no epilogue to take them: epilogue=lambda acc, bias: acc + bias")
+        args: list[Any] = []
+        reads_c = not (isinstance(beta, _NUMBERS) and beta == 0)
+        recipe = Recipe(
+            self._subscripts,
+            self._semiring,
+            side_of("a", a, of_a, args),
+            side_of("b", b, of_b, args),
+            None if isinstance(alpha, _NUMBERS) and alpha == 1 else form_of(alpha, args),
+            form_of(beta, args) if reads_c else None,
+            None if not reads_c else _old_result(of_c) if c is None or c is out else side_of("c", c, of_c, args),
+            tuple([form_of(operand, args) for operand in operands]),
+            None if epilogue is None else trace("the epilogue", epilogue, 1 + len(operands)),
+            None if out is None else form_of(out, args),
+            self._out_dtype,
+            self._tf32,
+        )
+        return recipe, args
+
+
+def matmul(
+    a: Any,
+    b: Any,
+    *,
+    operands: Sequence[Any] = (),
+    alpha: Any = 1,
+    beta: Any = 0,
+    c: Any = None,
+    out: Any = None,
+    **options: Any,
+) -> Any:
+    """`a @ b` by NumPy's rules, with any of `Gemm`'s options. The result is of the inputs' library, and contiguous.
+
+    >>> matmul(x, w, epilogue=lambda acc, bias: ks.ops.relu(acc + bias), operands=[bias])
+    """
+    if not isinstance(operands, tuple | list) or hasattr(operands, "_fields"):
+        raise UsageError("operands go in a list: operands=[bias]")
+    return Gemm(**options)(a, b, *operands, alpha=alpha, beta=beta, c=c, out=out)
+
+
+def contract(subscripts: str, a: Any, b: Any, **options: Any) -> Any:
+    """`np.einsum(subscripts, a, b)`, with the keywords of `matmul`."""
+    if not isinstance(subscripts, str):
+        raise UsageError(f'contract takes subscripts first, such as "ik,kj->ij", not {type(subscripts).__name__}')
+    return matmul(a, b, subscripts=subscripts, **options)
+
+
+def _old_result(transform: Function | None) -> Any:
+    return (), None if transform is None else trace("transform_c", transform, 1)
+
+
+def _manner(backend: str | None, tune: bool, tuned: Any, schedule: Any, orders: Mapping[str, Order] | None) -> Manner:
+    if not isinstance(schedule, Mapping | None):
+        raise UsageError(f'schedule is a mapping, such as {{"SPLIT_K": 4}}, not {schedule!r:.60}')
+    if not isinstance(tuned, str | os.PathLike | None):
+        raise UsageError(f"tuned is a file's path, not {tuned!r:.60}")
+    if tune and schedule:
+        raise UsageError("give a schedule or tune one, not both; to search a narrower space, see Gemm.tune")
+    try:
+        fixed = tuple((name, values.normalise(value)) for name, value in (schedule or {}).items())
+    except TypeError as error:
+        raise UsageError(f"schedule: {error}") from None
+    file = Path(tuned).expanduser().absolute() if tuned else None
+    return Manner(backend, bool(tune), fixed, tuple(traced(orders).items()) if orders else (), file)

@@ -1,0 +1,147 @@
+"""`GemmKernel`: a product as a kernel like any other, for `ks.tune`, `using`, `ks.autotuned` and `ks.precompile`."""
+
+import functools
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from kernsmith.backends.contract import DeviceInfo
+from kernsmith.build import Unit
+from kernsmith.dtypes import DType
+from kernsmith.errors import ArgumentError, LaunchError, UsageError, hint
+from kernsmith.expression import Scope
+from kernsmith.kernel.arguments import Arguments
+from kernsmith.kernel.geometry import Formula
+from kernsmith.kernel.planning import Planned, Planning
+from kernsmith.kernel.tunable import Tunable
+from kernsmith.ops.gemm import estimates, spaces
+from kernsmith.ops.gemm.loops import LOOPS
+from kernsmith.ops.gemm.loops.loop import parsed
+from kernsmith.ops.gemm.overlaps import kept_apart
+from kernsmith.ops.gemm.problem import Problem, bind
+from kernsmith.ops.gemm.recipe import Recipe, argument_names
+from kernsmith.ops.gemm.schedule import Schedule
+from kernsmith.ops.gemm.setting import Setting
+from kernsmith.ops.gemm.stages import has_main_loop, make_plan
+from kernsmith.ops.trace.tape import Tape
+from kernsmith.space import Space
+from kernsmith.space.parameters import checked_value
+from kernsmith.values import Config, show
+
+#: Stands for the source in tuned files. Raise it when a schedule's values come to mean something else.
+_REVISION = "gemm-1"
+
+
+class GemmKernel(Tunable):
+    """Made by `Gemm.kernel`, for one device. Its space suits `args`; it runs on arrays of any size."""
+
+    def __init__(self, recipe: Recipe, args: Sequence[Any], device: DeviceInfo, orders: Mapping[str, Tape]) -> None:
+        super().__init__("gemm", device.backend)
+        assert recipe.out
+        #: The arguments that it was made for, as `ks.tune` and a launcher take them: the result's come last.
+        self.args = list(args)
+        self._recipe, self._device, self._orders = recipe, device, orders
+        self._names = argument_names(recipe, recipe.out)
+        self._arguments = Arguments(self.name, self.args)
+        self._problem = bind(recipe, self._arguments)
+        self._loops = spaces.loops_for(self._problem.operator, device)
+
+    @functools.cached_property
+    def space(self) -> Space:  # type: ignore[override]
+        """Assign a narrower one to search less."""
+        return spaces.space_for(self._problem, self._device, self._orders, self._ranked()[0][1])
+
+    @property
+    def default(self) -> Config:
+        """The schedule that an estimate favours."""
+        return self._ranked()[0][1].config
+
+    def source(self, config: Mapping[str, Any] | None = None, /, **more: Any) -> str:
+        """The text of each launch. Parameters that are left out follow the default, here and in `using`."""
+        config = self._checked_config({**(config or {}), **more}, "gemm.source")
+        return "\n".join(unit.sources.main.text for unit in self._new_planner().units(config, ()))
+
+    def __repr__(self) -> str:
+        return f"<GEMM kernel of {show(self._problem.sizes)} for {self._device.name}>"
+
+    def _ranked(self, loop: str | None = None, more: Iterable[Schedule] = ()) -> list[tuple[float, Schedule]]:
+        """The presets of a loop, by default the fastest, and `more`; each with its estimate."""
+        operator, device = self._problem.operator, self._device
+        presets = LOOPS[loop or list(self._loops)[-1]].presets(operator, device)
+        shapes = [shape for shape in dict.fromkeys([*more, *presets]) if not self._complaint(shape)]
+        if device.kind != "gpu" or not has_main_loop(self._problem):
+            return [(1.0, shapes[0])]
+        return estimates.ranked(self._problem, device, shapes)
+
+    def _complaint(self, schedule: Schedule) -> str:
+        return spaces.complaint(schedule, self._loops, self._device, self._orders)
+
+    def _checked_config(self, given: Mapping[str, Any], what: str) -> Config:
+        known = Schedule("", 0, 0, 0, 0, 0, 0).config
+        for name in given.keys() - known:
+            raise UsageError(f"{what}: no parameter {name}{hint(name, known)}")
+        config = {name: checked_value(name, value) for name, value in given.items()}
+        bases = [{}] if config.keys() == known.keys() else self._bases(config.get("LOOP"))
+        complaints = []
+        for base in bases:
+            schedule = Schedule.of(base | config)
+            if schedule.loop == "wgmma" and "PART_N" not in config:
+                schedule = replace(schedule, part_n=schedule.tile_n)
+            if not (complaint := self._complaint(schedule)):
+                return schedule.config
+            complaints.append(complaint)
+        raise UsageError(f"{what}: {show(config)} cannot run: {complaints[0]}")
+
+    def _bases(self, loop: Any) -> list[Config]:
+        return [schedule.config for _, schedule in self._ranked(loop if loop in self._loops else None)]
+
+    def _new_planner(self) -> "GemmPlanner":
+        return GemmPlanner(self)
+
+    def _geometry(self) -> tuple[Formula, Formula, Formula]:
+        sizes = self._problem.sizes
+
+        def blocks(scope: Scope) -> tuple[int, int, int]:
+            m, n = (sizes["n"], sizes["m"]) if scope["SWAP"] else (sizes["m"], sizes["n"])
+            return -(-m // scope["TILE_M"]), -(-n // scope["TILE_N"]), scope["SPLIT_K"]
+
+        threads = Formula(lambda scope: parsed(self._loops[scope["LOOP"]].threads)(scope), "block")
+        shared_bytes = Formula(lambda scope: parsed(self._loops[scope["LOOP"]].shared_bytes)(scope), "shared_bytes")
+        return threads, Formula(blocks, "grid"), shared_bytes
+
+
+class GemmPlanner(Planning):
+    kernel: GemmKernel
+
+    def __init__(self, kernel: GemmKernel) -> None:
+        super().__init__()
+        self.kernel = kernel
+
+    def plan(self, config: Config, arguments: Arguments, suitable: bool = False) -> Planned:
+        kernel, schedule, problem = self.kernel, Schedule.of(config), self._bound(arguments)
+        device, names = kernel._device, kernel._names
+        if complaint := spaces.complaint(schedule, spaces.loops_for(problem.operator, device), device, kernel._orders):
+            raise LaunchError(f"{show(config)} does not suit these arguments: {complaint}")
+        apart, is_plain = kept_apart(arguments.views, [sink.argument for sink in problem.sinks], names)
+        plan = make_plan(problem, schedule, Setting(device, arguments.values, names, kernel._orders))
+        arrays = frozenset(names[position] for position in arguments.views)
+        return Planned(plan, names, self._scope(arguments, problem) | config, arrays, apart, is_plain)
+
+    def units(self, config: Config, dtypes: Sequence[DType | None]) -> list[Unit]:
+        return [launch.unit for launch in self.plan(config, self.kernel._arguments).plan.launches]
+
+    def fingerprint(self, config: Config) -> str:
+        return _REVISION
+
+    def named(self, arguments: Arguments, likely: Iterable[Config]) -> tuple[tuple[str, ...], Mapping[str, Any]]:
+        return self.kernel._names, self._scope(arguments, self._bound(arguments))
+
+    def _bound(self, arguments: Arguments) -> Problem:
+        names = self.kernel._names
+        if len(arguments.values) != len(names):
+            raise ArgumentError(f"gemm({', '.join(names)}) takes {len(names)} arguments, not {len(arguments.values)}")
+        return self.kernel._problem if arguments is self.kernel._arguments else bind(self.kernel._recipe, arguments)
+
+    def _scope(self, arguments: Arguments, problem: Problem) -> dict[str, Any]:
+        given = (arguments.views[p].spec if p in arguments.views else v for p, v in enumerate(arguments.values))
+        return dict(zip(self.kernel._names, given, strict=True)) | problem.sizes

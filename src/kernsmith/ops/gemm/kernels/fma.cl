@@ -1,0 +1,109 @@
+// The register-tiled main loop, for any semiring, on CUDA and OpenCL.
+//
+//   global --fetch--> registers --transform, stash--> shared [k][m], [k][n] --read--> PART_M x PART_N sums a thread
+//
+// With two stages, the next tile is on its way while this one is multiplied, and a tile costs one barrier.
+// A partial tile is summed over the k that exist, so no padding ever meets the semiring.
+
+#include "work.cl"
+#define S(name) a_##name
+#include "fma_side.cl"
+#undef S
+#define S(name) b_##name
+#include "fma_side.cl"
+#undef S
+
+INLINE void multiply(Sum sums[a_PART][b_PART], const a_Share* a, const b_Share* b) {
+  UNROLL for (int i = 0; i < a_PART; ++i)
+    UNROLL for (int turn = 0; turn < b_PART; ++turn) {
+      const int j = i % 2 ? b_PART - 1 - turn : turn;  // back and forth, so that one factor is always reused
+      sums[i][j] = accumulate(sums[i][j], a->runs[i / a_RUN].at[i % a_RUN], b->runs[j / b_RUN].at[j % b_RUN]);
+    }
+}
+
+// A warp covers 4 x 8 lanes, in pairs of rows: its reads of both tiles then take the fewest passes through the banks.
+INLINE i32x2 lane_of(u32 thread) {
+  enum { PAIR = LESSER(a_LANES, 2), WIDE = LESSER(b_LANES, 8), PAIRS = LESSER(a_LANES / PAIR, 16 / WIDE) };
+  const u32 warp = thread / (PAIR * WIDE * PAIRS);
+  const u32 row = thread % PAIR + PAIR * (thread / (PAIR * WIDE) % PAIRS + PAIRS * (warp / (b_LANES / WIDE)));
+  return pair_i32(row, thread / PAIR % WIDE + WIDE * (warp % (b_LANES / WIDE)));
+}
+
+KERNEL gemm_fma(KERNEL_PARAMETERS) {
+  BIND_ARGUMENTS
+  SHARED(u8, memory);
+  LOCAL a_Element* const a_tiles = (LOCAL a_Element*)memory;
+  LOCAL b_Element* const b_tiles = (LOCAL b_Element*)(memory + CEIL_DIV(STAGES * a_SIZE * sizeof(a_Element), 16) * 16);
+
+  const Work work = work_of(ARGUMENTS, BLOCK, a_TILE, b_TILE);
+  const i32x2 lane = lane_of(THREAD);
+  const a_Lines a_lines = a_locate(ARGUMENTS, work.batch, work.row, sizes.rows);
+  const b_Lines b_lines = b_locate(ARGUMENTS, work.batch, work.column, sizes.columns);
+  a_Fetched a_fetched;
+  b_Fetched b_fetched;
+  Sum sums[a_PART][b_PART];
+  UNROLL for (int i = 0; i < a_PART; ++i)
+    UNROLL for (int j = 0; j < b_PART; ++j) sums[i][j] = zero();
+
+#define FETCH(k, count) a_fetch_tile(ARGUMENTS, &a_fetched, &a_lines, k, count), b_fetch_tile(ARGUMENTS, &b_fetched, &b_lines, k, count)
+#define STASH(stage) a_stash(ARGUMENTS, a_tiles + stage * a_SIZE, &a_fetched), b_stash(ARGUMENTS, b_tiles + stage * b_SIZE, &b_fetched)
+#define READ(a, b, stage, k) a = a_read(a_tiles + stage * a_SIZE, k, lane.x), b = b_read(b_tiles + stage * b_SIZE, k, lane.y)
+
+  a_Share a;
+  b_Share b;
+  Index k = work.begin;
+  AWAIT_INPUTS();
+#if STAGES == 1
+  ROLLED do {
+    const int count = LESSER(work.end - k, TILE_K);
+    FETCH(k, count);
+    BARRIER();
+    STASH(0);
+    BARRIER();
+    UNROLL for (int step = 0; step < TILE_K; ++step)
+      if (step < count) READ(a, b, 0, step), multiply(sums, &a, &b);
+  } while ((k += TILE_K) < work.end);
+#else
+  // The last tile goes first: it alone may be partial, so the loop over the others checks no bounds.
+  const int count = (work.end - work.begin - 1) % TILE_K + 1;
+  const Index end = work.end - count;
+  FETCH(end, count);
+  STASH(1);
+  FETCH(k, k < end ? TILE_K : count);
+  BARRIER();
+  ROLLED for (int step = 0; step < count; ++step) READ(a, b, 1, step), multiply(sums, &a, &b);
+  STASH(0);
+  BARRIER();
+
+  a_Share a_next;
+  b_Share b_next;
+  READ(a_next, b_next, 0, 0);
+  ROLLED for (int stage = 0; k < end; k += TILE_K) {
+    FETCH(LESSER(k + TILE_K, end - TILE_K), TILE_K);  // at the end, a tile is fetched again, which saves a branch
+    UNROLL for (int step = 1; step < TILE_K; ++step) {
+      a = a_next, b = b_next;
+      READ(a_next, b_next, stage, step);
+      multiply(sums, &a, &b);
+    }
+    stage ^= 1;
+    STASH(stage);
+    BARRIER();
+    a = a_next, b = b_next;
+    READ(a_next, b_next, stage, 0);
+    multiply(sums, &a, &b);
+  }
+#endif
+
+  UNROLL for (int i = 0; i < a_PART; ++i) {
+    const Index row = work.row + a_index(lane.x, i);
+    const d_Place line = d_sum(d_batch(ARGUMENTS, work.batch), d_row(ARGUMENTS, row < sizes.rows ? row : 0));
+    UNROLL for (int j = 0; j < b_PART; j += d_VECTOR) {
+      const Index column = work.column + b_index(lane.y, j);
+      if (row < sizes.rows && column < sizes.columns) {
+        const d_Place place = d_sum(line, d_column(ARGUMENTS, column));
+        const d_Raw operands = d_fetch(ARGUMENTS, place);
+        d_store(ARGUMENTS, place, &operands, &sums[i][j]);
+      }
+    }
+  }
+}

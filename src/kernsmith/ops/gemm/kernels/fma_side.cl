@@ -1,0 +1,42 @@
+// One operand's tile in shared memory, as [k][outer], and a thread's share of one k of it.
+
+#include "fetch.cl"
+
+enum {
+  S(RUN) = LESSER(GREATER(16 / sizeof(S(Element)), 1), S(PART)),  // elements that one instruction reads
+  S(LANES) = S(TILE) / S(PART),
+  // A tile that arrives along k is turned as it is written, so a warp's stores would fall into few banks.
+  S(PITCH) = S(TILE) + S(K_MAJOR) * !SWIZZLED * S(RUN),
+  S(SIZE) = S(PITCH) * TILE_K,
+};
+
+typedef PACKET(S(Element), S(RUN), LESSER(S(RUN) * sizeof(S(Element)), 16)) S(Run);
+typedef struct { S(Run) runs[S(PART) / S(RUN)]; } S(Share);
+
+INLINE int S(slot)(int k, int outer) {
+  const int key = (S(K_MAJOR) & SWIZZLED) ? (u32)k / GREATER(TILE_K / 4, 1) * 2 * S(RUN) % (S(LANES) * S(RUN)) : 0;
+  return k * S(PITCH) + (outer ^ key);
+}
+
+INLINE void S(stash)(PARAMETERS, LOCAL S(Element)* tile, const S(Fetched)* fetched) {
+  enum { COUNT = S(K_MAJOR) ? 1 : LESSER(S(VECTOR), S(RUN)) };
+  typedef PACKET(S(Element), COUNT, LESSER(COUNT * sizeof(S(Element)), 16)) Piece;
+  if (!S(takes_part)()) return;
+  UNROLL for (int pass = 0; pass < S(PASSES); ++pass)
+    UNROLL for (int i = 0; i < S(VECTOR); i += COUNT) {
+      Piece piece;
+      UNROLL for (int j = 0; j < COUNT; ++j) piece.at[j] = S(value)(ARGUMENTS, &fetched->at[pass], i + j);
+      const int k = S(depth_of)(pass) + (S(K_MAJOR) ? i : 0), outer = S(outer_of)(pass) + (S(K_MAJOR) ? 0 : i);
+      *(LOCAL Piece*)&tile[S(slot)(k, outer)] = piece;
+    }
+}
+
+// Where in the tile a lane's i-th element lies. Its runs are spread out, so that the lanes' runs are neighbours.
+INLINE int S(index)(int lane, int i) { return (i / S(RUN) * S(LANES) + lane) * S(RUN) + i % S(RUN); }
+
+INLINE S(Share) S(read)(const LOCAL S(Element)* tile, int k, int lane) {
+  S(Share) share;
+  UNROLL for (int run = 0; run < S(PART) / S(RUN); ++run)
+    share.runs[run] = *(const LOCAL S(Run)*)&tile[S(slot)(k, S(index)(lane, 0)) + S(index)(0, run * S(RUN))];
+  return share;
+}

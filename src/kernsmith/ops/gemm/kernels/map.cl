@@ -1,0 +1,69 @@
+// An elementwise pass: D = epilogue(sum of a few terms). It packs operands, adds up the splits of K, and multiplies
+// where there is nothing to sum, as by a diagonal.
+//
+//   global --fetch, add--> registers [--> shared, if the terms lie along rows and D along columns -->] --> global
+
+// The vector that a thread handles in a pass, where `across` elements make a line of the tile.
+INLINE i32x2 vector_of(int pass, int across, int vector) {
+  const u32 lanes = across / vector;
+  return pair_i32((u32)THREAD / lanes + pass * THREADS / lanes, ((u32)THREAD % lanes + pass * THREADS % lanes) * vector);
+}
+
+enum { a_PASSES = TILE_M * TILE_N / a_VECTOR / THREADS, d_PASSES = TILE_M * TILE_N / d_VECTOR / THREADS };
+typedef PACKET(Sum, a_VECTOR, LESSER(a_VECTOR * sizeof(Sum), 16)) Sums;
+
+// The tile is kept as [column][row], swizzled so that reading across it meets no bank twice.
+INLINE int slot(int row, int column) { return column * TILE_M + (row ^ (u32)column / d_VECTOR * a_VECTOR % TILE_M); }
+
+KERNEL gemm_map(KERNEL_PARAMETERS) {
+  BIND_ARGUMENTS
+#if TURNS
+  SHARED(Sum, tile);
+#endif
+  const u32 line = BLOCK / (u32)sizes.column_tiles;
+  const Index batch = line / (u32)sizes.row_tiles, first_row = (Index)(line % (u32)sizes.row_tiles) * TILE_M;
+  const Index first_column = (Index)(BLOCK % (u32)sizes.column_tiles) * TILE_N;
+
+  a_Place places[a_PASSES];
+  UNROLL for (int pass = 0; pass < a_PASSES; ++pass) {
+    const i32x2 at = vector_of(pass, TURNS ? TILE_M : TILE_N, a_VECTOR);
+    const Index row = first_row + (TURNS ? at.y : at.x), column = first_column + (TURNS ? at.x : at.y);
+    const a_Place within = a_sum(a_row(ARGUMENTS, row < sizes.rows ? row : 0), a_column(ARGUMENTS, column < sizes.columns ? column : 0));
+    places[pass] = a_sum(a_batch(ARGUMENTS, batch), within);
+  }
+  AWAIT_INPUTS();
+  Sums sums[a_PASSES];
+  UNROLL for (int pass = 0; pass < a_PASSES; ++pass) {
+    const a_Raw raw = a_fetch(ARGUMENTS, places[pass]);
+    UNROLL for (int i = 0; i < a_VECTOR; ++i) sums[pass].at[i] = a_value(ARGUMENTS, &raw, i);
+  }
+#if ADDS
+  _Pragma("unroll 8") for (Index k = 1; k < sizes.depth; ++k)  // always in this order, so every run gives the same bits
+    UNROLL for (int pass = 0; pass < a_PASSES; ++pass) {
+      const a_Raw raw = a_fetch(ARGUMENTS, a_sum(places[pass], a_depth(ARGUMENTS, k)));
+      UNROLL for (int i = 0; i < a_VECTOR; ++i) sums[pass].at[i] = add(sums[pass].at[i], a_value(ARGUMENTS, &raw, i));
+    }
+#endif
+
+#if TURNS
+  UNROLL for (int pass = 0; pass < a_PASSES; ++pass) {
+    const i32x2 at = vector_of(pass, TILE_M, a_VECTOR);
+    *(LOCAL Sums*)&tile[slot(at.y, at.x)] = sums[pass];
+  }
+  BARRIER();
+#endif
+  UNROLL for (int pass = 0; pass < d_PASSES; ++pass) {
+    const i32x2 at = vector_of(pass, TILE_N, d_VECTOR);
+    const Index row = first_row + at.x, column = first_column + at.y;
+    if (row >= sizes.rows || column >= sizes.columns) continue;
+    const d_Place place = d_sum(d_batch(ARGUMENTS, batch), d_sum(d_row(ARGUMENTS, row), d_column(ARGUMENTS, column)));
+    const d_Raw operands = d_fetch(ARGUMENTS, place);
+#if TURNS
+    Sum values[d_VECTOR];
+    UNROLL for (int i = 0; i < d_VECTOR; ++i) values[i] = tile[slot(at.x, at.y + i)];
+    d_store(ARGUMENTS, place, &operands, values);
+#else
+    d_store(ARGUMENTS, place, &operands, sums[pass].at);
+#endif
+  }
+}

@@ -1,0 +1,125 @@
+// The tensor-core main loop for sm_80 and later.
+//
+//   global --cp.async, STAGES - 1 tiles ahead--> shared --ldmatrix, a step ahead--> fragments --mma.sync--> sums
+//
+// Each warp owns PART_M x PART_N of the tile. An operand with a transform goes through registers instead of cp.async.
+// A last, partial tile is taken first, so that the loop itself checks no bounds.
+
+#include "work.cl"
+#include "patch.cuh"
+
+constexpr int STEP_K = 32 / sizeof(a_Element), STEPS = TILE_K / STEP_K;
+
+// 16 x STEP_K of A, or two halves of 8 x STEP_K of B.
+union Fragment { u32 words[4]; f64 doubles[2]; };
+
+INLINE u32 shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
+
+// Copies `valid` bytes, and fills up with zeros.
+template <int BYTES>
+INLINE void copy_async(void* to, const void* from, int valid) {
+  if constexpr (BYTES == 16) asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from), "r"(valid));
+  else asm volatile("cp.async.ca.shared.global [%0], [%1], %3, %2;" ::"r"(shared_address(to)), "l"(from), "r"(valid), "n"(BYTES));
+}
+INLINE void commit_copies() { asm volatile("cp.async.commit_group;"); }
+INLINE void await_oldest_tile() { asm volatile("cp.async.wait_group %0;" ::"n"(STAGES - 2) : "memory"); BARRIER(); }
+
+template <bool TURN>
+INLINE void load_matrices(Fragment& to, const void* from) {
+#define LDMATRIX(how) asm volatile("ldmatrix.sync.aligned.m8n8.x4" how ".shared.b16 {%0, %1, %2, %3}, [%4];" \
+  : "=r"(to.words[0]), "=r"(to.words[1]), "=r"(to.words[2]), "=r"(to.words[3]) : "r"(shared_address(from)))
+  if constexpr (TURN) LDMATRIX(".trans"); else LDMATRIX("");
+}
+
+INLINE u32 to_tf32(u32 x) { asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(x) : "f"(as_float(x))); return x; }
+
+#define MMA(constraint) asm volatile("mma.sync.aligned." INSTRUCTION " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+  : constraint(d[0]), constraint(d[1]), constraint(d[2]), constraint(d[3]) \
+  : "r"(a.words[0]), "r"(a.words[1]), "r"(a.words[2]), "r"(a.words[3]), "r"(b.words[2 * half]), "r"(b.words[2 * half + 1]))
+INLINE void mma(f32* d, const Fragment& a, const Fragment& b, int half) { MMA("+f"); }
+INLINE void mma(i32* d, const Fragment& a, const Fragment& b, int half) { MMA("+r"); }
+INLINE void mma(f64* d, const Fragment& a, const Fragment& b, int half) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+               : "+d"(d[0]), "+d"(d[1]), "+d"(d[2]), "+d"(d[3]) : "d"(a.doubles[0]), "d"(a.doubles[1]), "d"(b.doubles[half]));
+#else
+  UNROLL for (int i = 0; i < 2; ++i)
+    asm volatile("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
+                 : "+d"(d[2 * i]), "+d"(d[2 * i + 1]) : "d"(a.doubles[i]), "d"(b.doubles[half]));
+#endif
+}
+
+#define S(name) a_##name
+#include "mma_side.cuh"
+#undef S
+#define S(name) b_##name
+#include "mma_side.cuh"
+#undef S
+
+KERNEL gemm_mma(KERNEL_PARAMETERS) {
+  SHARED(u8, memory);
+  constexpr int STAGE_BYTES = a_tile::BYTES + b_tile::BYTES, WARP_ROWS = a_TILE / a_PART;
+  const Work work = work_of(ARGUMENTS, BLOCK, a_TILE, b_TILE);
+  const u32 warp = threadIdx.x / 32, row = warp % WARP_ROWS * a_PART, column = warp / WARP_ROWS * b_PART;
+  const u32 a_lane = a_tile::lane_offset<true>(row), b_lane = b_tile::lane_offset<false>(column);
+  const a_Lines a_lines = a_locate(ARGUMENTS, work.batch, work.row, sizes.rows);
+  const b_Lines b_lines = b_locate(ARGUMENTS, work.batch, work.column, sizes.columns);
+  a_Fetched a_fetched;
+  b_Fetched b_fetched;
+  Fragment a[2][a_PART / 16], b[2][b_PART / 16];
+  Sum sums[a_PART / 16][b_PART / 2] = {};
+
+  const auto begin = [&](u8* stage, Index k, int left) {
+    a_tile::begin(ARGUMENTS, stage, a_fetched, a_lines, k, left);
+    b_tile::begin(ARGUMENTS, stage + a_tile::BYTES, b_fetched, b_lines, k, left);
+  };
+  const auto finish = [&](u8* stage, int left) {
+    a_tile::finish(ARGUMENTS, stage, a_fetched, left);
+    b_tile::finish(ARGUMENTS, stage + a_tile::BYTES, b_fetched, left);
+  };
+  const auto read = [&](const u8* stage, int step) {
+    a_tile::read<true>(a[step % 2], stage, a_lane, step);
+    b_tile::read<false>(b[step % 2], stage + a_tile::BYTES, b_lane, step);
+  };
+
+  const int first_count = (work.end - work.begin - 1) % TILE_K + 1;
+  const Index end = work.end - first_count;
+  Index next = work.begin;
+  AWAIT_INPUTS();
+  begin(memory, end, first_count);
+  finish(memory, first_count);
+  commit_copies();
+  ROLLED for (int stage = 1; stage < STAGES - 1; ++stage, next += TILE_K) {
+    if (next < end) {
+      begin(memory + stage * STAGE_BYTES, next, TILE_K);
+      finish(memory + stage * STAGE_BYTES, TILE_K);
+    }
+    commit_copies();
+  }
+  await_oldest_tile();
+  read(memory, 0);
+
+  u32 reading = 0, writing = (STAGES - 1) * STAGE_BYTES;
+  ROLLED for (; next <= end + (STAGES - 2) * TILE_K; next += TILE_K) {
+    UNROLL for (int step = 0; step < STEPS; ++step) {
+      if (step == STEPS - 1) {
+        if (next < end) finish(memory + writing, TILE_K);
+        commit_copies();
+        await_oldest_tile();
+        writing = reading;
+        reading = reading == (STAGES - 1) * STAGE_BYTES ? 0 : reading + STAGE_BYTES;
+      }
+      read(memory + reading, (step + 1) % STEPS);
+      if (step == 0 && next < end) begin(memory + writing, next, TILE_K);
+      UNROLL for (int j = 0; j < b_PART / 8; ++j)
+        UNROLL for (int turn = 0; turn < a_PART / 16; ++turn) {
+          const int i = j % 2 ? a_PART / 16 - 1 - turn : turn;
+          mma(&sums[i][4 * j], a[step % 2][i], b[step % 2][j / 2], j % 2);
+        }
+    }
+  }
+
+  BARRIER();  // the patches lie where the tiles were
+  UNROLL for (int i = 0; i < a_PART / 16; ++i)
+    store_through_patch<b_PART>(ARGUMENTS, sums[i], (Sum*)(memory + warp * PATCH_BYTES), work.batch, work.row + row + 16 * i, work.column + column);
+}

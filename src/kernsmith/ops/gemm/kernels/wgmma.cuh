@@ -1,0 +1,176 @@
+// The main loop for Hopper.
+//
+//              full[stage]                                        boxes.cuh or patch.cuh
+//   producer --TMA--> ring of STAGES swizzled tiles --wgmma--> consumers' sums --epilogue--> D
+//              <------------------------------ empty[stage]
+//
+// One thread produces. Each consumer warpgroup owns PART_M rows of the tile. A block stays on its multiprocessor and
+// takes tile after tile, so the ring fills for the next while the last is stored. In a cluster of two, each block
+// fetches half of the operand that both need, and multicasts it. K is counted in tiles of 128 bytes.
+
+#include "work.cl"
+#if BY_BOXES
+#include "boxes.cuh"
+#else
+#include "patch.cuh"
+#endif
+
+constexpr int CLUSTER = CLUSTER_M * CLUSTER_N, CONSUMERS = TILE_M / PART_M, SLABS = PART_M / 64;
+constexpr int A_BYTES = TILE_M * 128, STAGE_BYTES = A_BYTES + TILE_N * 128, WARP_BYTES = BY_BOXES ? 4096 : 2048;
+
+struct Ring {
+  u32 tiles, barriers, stage, parity;
+  INLINE u32 tile() const { return tiles + stage * STAGE_BYTES; }
+  INLINE u32 full() const { return barriers + 16 * stage; }
+  INLINE u32 empty() const { return full() + 8; }
+  INLINE void advance() { if (++stage == STAGES) stage = 0, parity ^= 1; }
+};
+
+// An operand whose K is contiguous arrives as one box of 128-byte lines. Any other arrives as boxes of TILE_K lines,
+// each of LINE bytes of the outer index. Blocks that share it fetch half the lines each.
+template <int TILE, bool K_MAJOR, int LINE, int RANK, int SHARERS>
+struct Operand {
+  static INLINE void load(u32 tile, const TensorMap& map, int outer, const Index* at, u32 rank, u32 barrier) {
+    constexpr int LINES = (K_MAJOR ? TILE : TILE_K) / SHARERS, WIDTH = K_MAJOR ? TILE : LINE / 2;
+    const int line = SHARERS > 1 ? rank * LINES : 0, k = at[0];
+    UNROLL for (int i = 0; i < TILE; i += WIDTH) {
+      const Corner corner = {{K_MAJOR ? k : outer + i, (K_MAJOR ? outer : k) + line, (int)at[1], (int)at[2], (int)at[3]}};
+      load_box<RANK, (SHARERS > 1)>(tile + i * 128 + line * LINE, map, corner, barrier);
+    }
+  }
+  // Of the part from `outer` on, for one of the tile's four steps along K.
+  static INLINE u64 describe(u32 tile, int outer, int step) {
+    return descriptor<LINE, K_MAJOR ? 16 : TILE_K * LINE>(tile) + (outer * 128 + step * (K_MAJOR ? 32 : 16 * LINE)) / 16;
+  }
+};
+using A = Operand<TILE_M, a_K_MAJOR, a_LINE, a_RANK, CLUSTER_N>;
+using B = Operand<TILE_N, b_K_MAJOR, b_LINE, b_RANK, CLUSTER_M>;
+
+INLINE Work block_work(PARAMETERS, u32 unit, u32 rank) {
+  Work work = work_of(ARGUMENTS, unit, CLUSTER_M * TILE_M, CLUSTER_N * TILE_N);
+  work.row += rank % CLUSTER_M * TILE_M, work.column += rank % CLUSTER_N * TILE_N;
+  return work;
+}
+
+#define FOR_EACH_UNIT for (u32 unit = blockIdx.x / CLUSTER; unit < sizes.units; unit += gridDim.x / CLUSTER)
+
+INLINE void produce(PARAMETERS, const TensorMap& a_map, const TensorMap& b_map, Ring ring, u32 rank) {
+  FOR_EACH_UNIT {
+    const Work work = block_work(ARGUMENTS, unit, rank);
+    const a_Place a_origin = a_batch(ARGUMENTS, work.batch);
+    const b_Place b_origin = b_batch(ARGUMENTS, work.batch);
+    AWAIT_INPUTS();
+    ROLLED for (Index k = work.begin; k < work.end; ++k, ring.advance()) {
+      const a_Place a = a_sum(a_origin, a_depth(ARGUMENTS, k));
+      const b_Place b = b_sum(b_origin, b_depth(ARGUMENTS, k));
+      await(ring.empty(), ring.parity ^ 1);
+      arrive_expecting(ring.full(), STAGE_BYTES);
+      A::load(ring.tile(), a_map, work.row, a.at, rank, ring.full());
+      B::load(ring.tile() + A_BYTES, b_map, work.column, b.at, rank, ring.full());
+    }
+  }
+  // The other block's consumers arrive on these barriers, so this block must outlive their last arrival.
+  if (CLUSTER > 1) ROLLED for (int i = 0; i < STAGES; ++i, ring.advance()) await(ring.empty(), ring.parity ^ 1);
+}
+
+// A stage is free when every consumer warp of the cluster has said so.
+INLINE void release(u32 empty) {
+  const u32 lane = THREAD % 32;
+  if (lane < CLUSTER) CLUSTER > 1 ? arrive_at(empty, lane) : arrive(empty);
+}
+
+INLINE void multiply(Sum (&sums)[SLABS][TILE_N / 2], Ring& ring, u32 row, Index tiles) {
+#if PROMOTES  // 8-bit floats are summed in about 14 bits, so each tile's products are added to the sums apart
+  UNROLL for (int slab = 0; slab < SLABS; ++slab)
+    UNROLL for (int i = 0; i < TILE_N / 2; ++i) sums[slab][i] = 0;
+  ROLLED for (Index k = 0; k < tiles; ++k, ring.advance()) {
+    await(ring.full(), ring.parity);
+    UNROLL for (int slab = 0; slab < SLABS; ++slab)
+      UNROLL for (int column = 0; column < TILE_N; column += WGMMA_N) {
+        Sum products[WGMMA_N / 2];
+        begin_products();
+        UNROLL for (int step = 0; step < 4; ++step)
+          wgmma(products, A::describe(ring.tile() + row * 128, 64 * slab, step), B::describe(ring.tile() + A_BYTES, column, step), step);
+        commit_products();
+        await_products<0>();
+        settle(products);
+        if (slab == SLABS - 1 && column + WGMMA_N == TILE_N) release(ring.empty());
+        UNROLL for (int i = 0; i < WGMMA_N / 2; ++i) sums[slab][column / 2 + i] += products[i];
+      }
+  }
+#else  // a tile's products are queued before those of the tile before it are awaited
+  u32 before = 0;
+  ROLLED for (Index k = 0; k < tiles; ++k, ring.advance()) {
+    await(ring.full(), ring.parity);
+    begin_products();
+    UNROLL for (int step = 0; step < 4; ++step)
+      UNROLL for (int slab = 0; slab < SLABS; ++slab)
+        wgmma(sums[slab], A::describe(ring.tile() + row * 128, 64 * slab, step), B::describe(ring.tile() + A_BYTES, 0, step), k || step);
+    commit_products();
+    await_products<1>();
+    if (k) release(before);
+    before = ring.empty();
+  }
+  await_products<0>();
+  UNROLL for (int slab = 0; slab < SLABS; ++slab) settle(sums[slab]);
+  release(before);
+#endif
+}
+
+// The epilogue's matrices are asked into L2 now, so that they wait there when the sums are ready.
+INLINE void prefetch_operands(PARAMETERS, Index batch, Index first_row, Index first_column) {
+  const Index row = first_row + THREAD % 16;
+  UNROLL for (int i = 0; i < TILE_N; i += 128) {
+    const Index column = first_column + i + THREAD % 32 / 16 * 64;
+    if (row < sizes.rows && column < sizes.columns)
+      d_prefetch(ARGUMENTS, d_sum(d_batch(ARGUMENTS, batch), d_sum(d_row(ARGUMENTS, row), d_column(ARGUMENTS, column))));
+  }
+}
+
+KERNEL gemm_wgmma(KERNEL_PARAMETERS) {
+  SHARED(u8, memory);
+  u8* const patches = memory + STAGES * STAGE_BYTES;
+  Ring ring = {shared_address(memory), shared_address(patches + 4 * CONSUMERS * WARP_BYTES), 0, 0};
+  const u32 warp = __shfl_sync(~0u, threadIdx.x / 32, 0), rank = CLUSTER > 1 ? rank_in_cluster() : 0;
+
+  if (warp == 0 && elected()) {
+    UNROLL for (int stage = 0; stage < STAGES; ++stage) {
+      barrier_init(ring.full() + 16 * stage, 1);
+      barrier_init(ring.empty() + 16 * stage, 4 * CONSUMERS * CLUSTER);
+    }
+    publish_barriers();
+  } else if (warp == 1 && elected()) {
+    prefetch_map(a_map);
+    prefetch_map(b_map);
+#if BY_BOXES
+    prefetch_map(e_map);
+#endif
+  }
+  if (CLUSTER > 1) cluster_barrier(); else BARRIER();
+
+  if (warp >= 4 * CONSUMERS) {
+    if constexpr (CONSUMERS > 1) give_up_registers<CONSUMERS == 2 ? 40 : 32>();
+    if (warp == 4 * CONSUMERS && elected()) produce(ARGUMENTS, a_map, b_map, ring, rank);
+  } else {
+    if constexpr (CONSUMERS > 1) take_registers<CONSUMERS == 2 ? 232 : 160>();
+    const u32 row = warp / 4 * PART_M;
+    u8* const patch = patches + warp * WARP_BYTES;
+    u32 turn = 0;
+    AWAIT_INPUTS();
+    FOR_EACH_UNIT {
+      const Work work = block_work(ARGUMENTS, unit, rank);
+      const Index first_row = work.row + row + warp % 4 * 16;
+      UNROLL for (int slab = 0; slab < SLABS; ++slab) prefetch_operands(ARGUMENTS, work.batch, first_row + 64 * slab, work.column);
+      Sum sums[SLABS][TILE_N / 2];
+      multiply(sums, ring, row, work.end - work.begin);
+      UNROLL for (int slab = 0; slab < SLABS; ++slab) {
+#if BY_BOXES
+        store_in_boxes<TILE_N>(ARGUMENTS, sums[slab], e_map, shared_address(patch), turn, work.batch, first_row + 64 * slab, work.column);
+#else
+        store_through_patch<TILE_N>(ARGUMENTS, sums[slab], (Sum*)patch, work.batch, first_row + 64 * slab, work.column);
+#endif
+      }
+    }
+    if (BY_BOXES && THREAD % 32 == 0) await_stores<0>();  // shared memory goes with the block
+  }
+}

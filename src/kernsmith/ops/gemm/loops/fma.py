@@ -1,0 +1,75 @@
+"""The register-tiled loop, `fma.cl`: any semiring and type, on any device."""
+
+from dataclasses import replace
+
+from kernsmith.backends.contract import DeviceInfo
+from kernsmith.ops.gemm.loops.loop import Limits, Loop, print_sides, result_view, start_program
+from kernsmith.ops.gemm.problem import Operator, Problem
+from kernsmith.ops.gemm.schedule import Schedule
+from kernsmith.ops.gemm.setting import Setting
+from kernsmith.ops.trace.c_code import BOOL, I32, Code, Kind, working
+from kernsmith.plan import Launch
+
+_REGISTERS = 65536  # of a multiprocessor
+_TILES, _PARTS = (4, 8, 16, 32, 64, 128, 256), (1, 2, 4, 8, 16)
+
+
+def _held(kind: Kind) -> Kind:
+    """Shared memory holds what registers do, so that nothing is converted twice."""
+    return replace(kind, dtype=I32 if kind.dtype == BOOL else working(kind.dtype))
+
+
+def _words(operator: Operator) -> int:
+    return _held(operator.sum).itemsize // 4
+
+
+class Fma(Loop):
+    def limits(self, operator: Operator, device: DeviceInfo) -> Limits:
+        size = max(_held(kind).itemsize for kind in (operator.a, operator.b))
+        threads = "TILE_M // PART_M * (TILE_N // PART_N)"
+        values = {"TILE_M": _TILES, "TILE_N": _TILES, "TILE_K": (4, 8, 16, 32), "PART_M": _PARTS, "PART_N": _PARTS}
+        rules = [
+            "PART_M <= TILE_M and PART_N <= TILE_N",
+            f"{32 if device.kind == 'gpu' else 1} <= {threads} <= {min(512, device.max_threads)}",
+            f"PART_M * PART_N * {_words(operator)} <= 128 and TILE_M * TILE_N * {_words(operator)} <= {_REGISTERS // 2}",
+            f"(TILE_M + TILE_N) * TILE_K * {size} <= {192 if device.kind == 'gpu' else 1024} * ({threads})",  # the next tile waits in registers
+        ]
+        shared_bytes = f"STAGES * TILE_K * ((TILE_M + TILE_N) * {size} + 32)"
+        return Limits(values | {"STAGES": (1, 2), "SHARED": ("swizzled", "padded")}, threads, shared_bytes, rules)
+
+    def presets(self, operator: Operator, device: DeviceInfo) -> list[Schedule]:
+        if device.kind != "gpu":  # a block of one thread needs no barrier, which a CPU pays dearly for
+            return [Schedule("fma", 4, n, 4, 4, n, 1) for n in (8 if _words(operator) == 1 else 4, 4)]
+        small = [(32, 32, 16, 4, 2), (8, 64, 16, 2, 2), (64, 8, 16, 2, 2)]
+        shapes = {
+            1: [(128, 128, 16, 8, 8), (128, 64, 16, 8, 8), (64, 64, 16, 8, 4)],
+            2: [(128, 64, 8, 8, 8), (64, 64, 8, 4, 4)],
+        }.get(_words(operator), [(64, 64, 8, 4, 4)])
+        return [Schedule("fma", *shape, 2) for shape in (*shapes, *small)] + [Schedule("fma", 8, 8, 4, 1, 1, 1)]
+
+    def cycles(self, operator: Operator, schedule: Schedule, tiles: int) -> float:
+        s, per_sum = schedule, operator.a.lanes * operator.b.lanes * _held(operator.sum).dtype.itemsize / 4
+        overhead = 3 * (1 / s.part_m + 1 / s.part_n) + 24 * (1 / s.tile_m + 1 / s.tile_n)  # reads and fetches
+        per_tile = s.tile_m * s.tile_n * s.tile_k / 128 * (per_sum + overhead / 2)
+        return tiles * max(per_tile, 150) + 500 + s.tile_m * s.tile_n / 8
+
+    def launch(self, problem: Problem, schedule: Schedule, setting: Setting) -> Launch:
+        operator = problem.operator
+        a, b, total = _held(operator.a), _held(operator.b), operator.sum
+        program, units = start_program(problem, schedule, setting, (schedule.tile_m, schedule.tile_n))
+        print_sides(program, problem, schedule, (a, b))
+        run = min(max(16 // b.itemsize, 1), schedule.part_n)
+        result_view(problem, False, run).print_writer(program, total, problem.sinks)
+
+        program.formula("Sum zero(void)", Code(operator.real), operator.zero, total)
+        code = Code(operator.real)
+        factors = [
+            code.load(name, replace(kind, dtype=working(kind.dtype)))
+            for name, kind in (("a", operator.a), ("b", operator.b))
+        ]
+        updated = operator.accumulate(code.load("sum", total), *factors)
+        program.formula("Sum accumulate(Sum sum, a_Element a, b_Element b)", code, updated, total)
+
+        threads, shared_bytes = self.resources(operator, schedule, setting.device)
+        registers = 128 if schedule.part_m * schedule.part_n * _words(operator) <= 64 else 256
+        return program.launch("fma.cl", units, threads, shared_bytes, max(_REGISTERS // (threads * registers), 1))

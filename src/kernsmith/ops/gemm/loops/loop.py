@@ -1,0 +1,121 @@
+"""What a main loop provides, and the parts of a launch that all share."""
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from kernsmith.backends.contract import DeviceInfo
+from kernsmith.expression import Expression, ceil_div
+from kernsmith.ops.gemm.fields import Extents, Field
+from kernsmith.ops.gemm.indices import Labels
+from kernsmith.ops.gemm.orders import check_order
+from kernsmith.ops.gemm.problem import Operator, Problem
+from kernsmith.ops.gemm.program import Program
+from kernsmith.ops.gemm.schedule import Schedule
+from kernsmith.ops.gemm.setting import Setting
+from kernsmith.ops.gemm.views import View, widest_vector
+from kernsmith.ops.trace.c_code import I32, Code, Kind
+from kernsmith.ops.trace.pairs import Complex
+from kernsmith.ops.trace.tape import replay
+from kernsmith.plan import Launch
+
+SPLIT = "split"  # the label of the stretches of K, which no einsum letter can be
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Which schedules a loop can run. All but `values` are expressions over the parameters."""
+
+    values: Mapping[str, Sequence[Any]]
+    threads: str
+    shared_bytes: str
+    rules: Sequence[str]
+
+
+@functools.lru_cache(maxsize=1024)
+def parsed(text: str) -> Expression:
+    return Expression(text, "rule")
+
+
+class Loop(ABC):
+    @abstractmethod
+    def limits(self, operator: Operator, device: DeviceInfo) -> Limits | None:
+        """None if it cannot compute this on that device."""
+
+    @abstractmethod
+    def presets(self, operator: Operator, device: DeviceInfo) -> list[Schedule]:
+        """Schedules that are good for some size."""
+
+    @abstractmethod
+    def cycles(self, operator: Operator, schedule: Schedule, tiles: int) -> float:
+        """About how long a block keeps a multiprocessor busy, with so many tiles of K."""
+
+    @abstractmethod
+    def launch(self, problem: Problem, schedule: Schedule, setting: Setting) -> Launch: ...
+
+    def can_read(self, problem: Problem) -> bool:
+        """Whether it can read A and B where they lie."""
+        return True
+
+    def depth_tiles(self, problem: Problem, schedule: Schedule) -> int:
+        return int(ceil_div(problem.size(problem.depth), schedule.tile_k))
+
+    def resources(self, operator: Operator, schedule: Schedule, device: DeviceInfo) -> tuple[int, int]:
+        """A block's threads and shared bytes."""
+        limits = self.limits(operator, device)
+        assert limits
+        return parsed(limits.threads)(schedule.config), parsed(limits.shared_bytes)(schedule.config)
+
+
+def start_program(problem: Problem, schedule: Schedule, setting: Setting, tile: tuple[int, int]) -> tuple[Program, int]:
+    """With all that `work.cl` needs but the depth. Also gives the units of work, each of which covers `tile`."""
+    sources = (*problem.a.sources, *problem.b.sources, *problem.d.sources, *problem.sinks)
+    program, sizes = setting.program(sources, problem.extents, problem.sizes.values()), problem.sizes
+    row_tiles, column_tiles = ceil_div(sizes["m"], tile[0]), ceil_div(sizes["n"], tile[1])
+    program.sizes(rows=sizes["m"], columns=sizes["n"], row_tiles=row_tiles, column_tiles=column_tiles)
+    program.define(TILE_K=schedule.tile_k, STAGES=schedule.stages, SWIZZLED=schedule.shared == "swizzled")
+    program.add(f"typedef {problem.operator.sum.c_type} Sum;")
+
+    order, code = setting.orders[schedule.order], Code()
+    check_order(schedule.order, order, row_tiles, column_tiles)
+    place = replay(order, [code.load(name, Kind(I32)) for name in ("block", "rows", "columns")])
+    program.formula("i32x2 order(i32 block, i32 rows, i32 columns)", code, Complex(*place), Kind(I32, Complex))
+    return program, sizes["batch"] * row_tiles * column_tiles
+
+
+def print_depth(program: Program, extents: Extents, depth: int, step: int) -> None:
+    """Each split takes whole steps."""
+    splits = extents.get(SPLIT, 1)
+    program.define(SPLITS_K=splits > 1)
+    program.sizes(depth=depth, splits=splits, split_depth=ceil_div(ceil_div(depth, step), splits) * step)
+
+
+def is_k_major(field: Field, problem: Problem) -> bool:
+    lead = field.largest(problem.extents)
+    within = [label for label in (lead.fastest() if lead else ()) if label not in problem.batch]
+    return not within or within[0] in problem.depth
+
+
+def print_sides(program: Program, problem: Problem, schedule: Schedule, elements: tuple[Kind, Kind]) -> None:
+    """A and B, as `fetch.cl` reads them."""
+    print_depth(program, problem.extents, problem.size(problem.depth), schedule.tile_k)
+    sides = (
+        ("a", problem.a, problem.rows, schedule.tile_m, schedule.part_m),
+        ("b", problem.b, problem.columns, schedule.tile_n, schedule.part_n),
+    )
+    for (name, field, outer, tile, part), element in zip(sides, elements, strict=True):
+        groups, k_major = {"batch": problem.batch, "outer": outer, "depth": problem.depth}, is_k_major(field, problem)
+        along, most = ("depth", schedule.tile_k) if k_major else ("outer", tile)
+        most = min(most, max(32 // element.itemsize, 1))
+        vector = widest_vector(field.largest(problem.extents), field.sources, groups[along], problem.extents, most)
+        program.define(**{f"{name}_TILE": tile, f"{name}_PART": part, f"{name}_K_MAJOR": k_major})
+        View(name, field, groups, along, vector, problem.extents, problem.operator.real).print_reader(program, element)
+
+
+def result_view(problem: Problem, along_rows: bool, most: int) -> View:
+    groups: dict[str, Labels] = {"batch": problem.batch, "row": problem.rows, "column": problem.columns}
+    along = "row" if along_rows else "column"
+    vector = widest_vector(problem.sinks[0], (*problem.d.sources, *problem.sinks), groups[along], problem.extents, most)
+    return View("d", problem.d, groups, along, vector, problem.extents, problem.operator.real)

@@ -1,0 +1,64 @@
+"""The tensor-core loop for sm_80 and later, `mma.cuh`."""
+
+from kernsmith.backends.contract import DeviceInfo
+from kernsmith.ops.gemm.loops.loop import Limits, Loop, print_sides, result_view, start_program
+from kernsmith.ops.gemm.problem import Operator, Problem
+from kernsmith.ops.gemm.program import generation
+from kernsmith.ops.gemm.schedule import Schedule
+from kernsmith.ops.gemm.setting import Setting
+from kernsmith.plan import Launch
+
+#: For each element type: the instruction, the first architecture that has it, and its products a cycle.
+_INSTRUCTIONS = {
+    "float16": ("m16n8k16.row.col.f32.f16.f16.f32", 80, 1300),
+    "bfloat16": ("m16n8k16.row.col.f32.bf16.bf16.f32", 80, 1300),
+    "float32": ("m16n8k8.row.col.f32.tf32.tf32.f32", 80, 650),
+    "float64": ("m16n8k16.row.col.f32.f16.f16.f32", 80, 128),  # it has its own, and this is never called
+    "int8": ("m16n8k32.row.col.s32.s8.s8.s32", 80, 2600),
+    "float8_e4m3fn": ("m16n8k32.row.col.f32.e4m3.e4m3.f32", 89, 1300),
+    "float8_e5m2": ("m16n8k32.row.col.f32.e5m2.e5m2.f32", 89, 1300),
+}
+_TILES, _PARTS = (16, 32, 64, 128, 256), (16, 32, 64, 128)
+
+
+class Mma(Loop):
+    def limits(self, operator: Operator, device: DeviceInfo) -> Limits | None:
+        name, size, words = operator.a.dtype.name, operator.a.itemsize, operator.sum.itemsize // 4
+        if not operator.is_real_product or name not in _INSTRUCTIONS or (name == "float32" and not operator.tf32):
+            return None
+        if generation(device) < _INSTRUCTIONS[name][1]:
+            return None
+        threads = "TILE_M // PART_M * (TILE_N // PART_N) * 32"
+        values = {"TILE_M": _TILES, "TILE_N": _TILES, "TILE_K": (64 // size, 128 // size, 256 // size)}
+        values |= {"PART_M": _PARTS, "PART_N": _PARTS, "STAGES": (2, 3, 4, 5, 6)}
+        rules = [
+            "PART_M <= TILE_M and PART_N <= TILE_N",
+            f"64 <= {threads} <= 512",
+            f"PART_M * PART_N * {words} <= 4096 and TILE_M * TILE_N * {words} <= 32768",  # the sums stay in registers
+            f"(TILE_M + TILE_N) * TILE_K * {size} <= 256 * {threads}",
+        ]
+        padding = "(max(TILE_M, TILE_K) + max(TILE_N, TILE_K)) * 32 * (SHARED == 'padded')"
+        shared_bytes = f"max(STAGES * ((TILE_M + TILE_N) * TILE_K * {size} + {padding}), {threads} * {64 * words})"
+        return Limits({**values, "SHARED": ("swizzled", "padded")}, threads, shared_bytes, rules)
+
+    def presets(self, operator: Operator, device: DeviceInfo) -> list[Schedule]:
+        size = operator.a.itemsize
+        large = [(128, 256, 128, 64, 64, 3), (128, 128, 128, 64, 64, 3), (128, 128, 64, 64, 64, 4)]
+        large = [(128, 128, 128, 64, 32, 3), (128, 64, 128, 64, 32, 3)] if size == 8 else large
+        small = [(64, 64, 128, 32, 32, 4), (32, 32, 256, 16, 16, 4), (16, 64, 256, 16, 16, 4), (64, 16, 256, 16, 16, 4)]
+        return [Schedule("mma", m, n, k_bytes // size, *rest) for m, n, k_bytes, *rest in large + small]
+
+    def cycles(self, operator: Operator, schedule: Schedule, tiles: int) -> float:
+        s, size = schedule, operator.a.itemsize
+        products = s.tile_m * s.tile_n * s.tile_k / _INSTRUCTIONS[operator.a.dtype.name][2]
+        reads = s.tile_m * s.tile_n * s.tile_k * size * (1 / s.part_m + 1 / s.part_n) / 128
+        fetches = (s.tile_m + s.tile_n) * s.tile_k * size / 40
+        return tiles * (max(products, reads, fetches) + 0.2 * fetches + 30) + 1000 + s.tile_m * s.tile_n / 8
+
+    def launch(self, problem: Problem, schedule: Schedule, setting: Setting) -> Launch:
+        operator = problem.operator
+        program, units = start_program(problem, schedule, setting, (schedule.tile_m, schedule.tile_n))
+        program.define(INSTRUCTION=f'"{_INSTRUCTIONS[operator.a.dtype.name][0]}"', d_ALONG_ROWS=False)
+        print_sides(program, problem, schedule, (operator.a, operator.b))
+        result_view(problem, False, 8).print_writer(program, operator.sum, problem.sinks)
+        return program.launch("mma.cuh", units, *self.resources(operator, schedule, setting.device))

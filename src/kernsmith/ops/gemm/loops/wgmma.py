@@ -1,0 +1,156 @@
+"""Hopper's loop, `wgmma.cuh`: the copy engine feeds warpgroups. What it cannot reach is packed first."""
+
+import math
+from dataclasses import replace
+
+from kernsmith.backends.contract import DeviceInfo
+from kernsmith.expression import ceil_div
+from kernsmith.ops.gemm.fields import Coordinate
+from kernsmith.ops.gemm.indices import Labels
+from kernsmith.ops.gemm.loops.loop import Limits, Loop, is_k_major, print_depth, result_view, start_program
+from kernsmith.ops.gemm.loops.tensor_maps import Reach, flattened, reach
+from kernsmith.ops.gemm.problem import Operator, Problem
+from kernsmith.ops.gemm.program import Program, generation
+from kernsmith.ops.gemm.schedule import Schedule
+from kernsmith.ops.gemm.setting import Setting
+from kernsmith.ops.gemm.views import print_places
+from kernsmith.plan import Launch
+
+_TYPES = {
+    "float16": "f32.f16.f16",
+    "bfloat16": "f32.bf16.bf16",
+    "float8_e4m3fn": "f32.e4m3.e4m3",
+    "float8_e5m2": "f32.e5m2.e5m2",
+    "int8": "s32.s8.s8",
+}
+_LINE_BYTES = 128  # of a tile, along K
+_WIDTHS = (16, 32, 48, 64, 80, 96, 112, 128, 160, 192, 224, 256)
+_K_TILE = "k_tile"  # the label of the tiles along the innermost depth
+_BOX = (64, 16)  # of the result, as `boxes.cuh` stores it
+
+
+def _promotes(operator: Operator) -> bool:
+    return operator.a.dtype.name.startswith("float8")
+
+
+def _cluster(schedule: Schedule) -> tuple[int, int]:
+    return 1 + (schedule.cluster == "m"), 1 + (schedule.cluster == "n")
+
+
+class Wgmma(Loop):
+    def limits(self, operator: Operator, device: DeviceInfo) -> Limits | None:
+        if generation(device) != 90 or not operator.is_real_product or operator.a.dtype.name not in _TYPES:
+            return None
+        values = {"TILE_M": (64, 128, 192, 256), "TILE_N": _WIDTHS, "TILE_K": (_LINE_BYTES // operator.a.itemsize,)}
+        values |= {"PART_M": (64, 128), "PART_N": _WIDTHS, "STAGES": tuple(range(2, 13))}
+        choices = {"CLUSTER": ("none", "m", "n"), "SWAP": (False, True), "STORE": ("tma", "direct")}
+        sums = "PART_M * TILE_N // 128" + " + (TILE_N if TILE_N <= 128 else TILE_N // 2) // 2" * _promotes(operator)
+        rules = [
+            "PART_N == TILE_N and TILE_M % PART_M == 0 and TILE_M <= 3 * PART_M",
+            f"{sums} <= (112 if TILE_M == 3 * PART_M else 192)",  # registers
+            "STORE == 'direct' or (TILE_N % 64 == 0 and not SWAP)",
+        ]
+        patches = "TILE_M // PART_M * (16384 if STORE == 'tma' else 8192)"
+        shared_bytes = f"STAGES * ((TILE_M + TILE_N) * {_LINE_BYTES} + 16) + {patches}"
+        return Limits({**values, **choices}, "(TILE_M // PART_M + 1) * 128", shared_bytes, rules)
+
+    def presets(self, operator: Operator, device: DeviceInfo) -> list[Schedule]:
+        shapes = [(128, n, 64, False) for n in (256, 192, 128, 64)] + [(64, n, 64, False) for n in (256, 128, 64, 32)]
+        shapes += [(256, 128, 128, False), (256, 64, 128, False), (128, 32, 64, False), (128, 96, 64, False)]
+        shapes += [(m, n, 64, True) for m in (64, 128) for n in (16, 32)]
+        found = []
+        for m, n, part, swap in shapes:
+            store = "tma" if n % 64 == 0 and not swap else "direct"
+            room = device.max_shared_bytes - m // part * (16384 if store == "tma" else 8192)
+            stages = min(room // ((m + n) * _LINE_BYTES + 16), 12)
+            base = Schedule("wgmma", m, n, _LINE_BYTES // operator.a.itemsize, part, n, stages, swap=swap, store=store)
+            found += [replace(base, cluster=cluster) for cluster in ("none", "m", "n")]
+        return found
+
+    def cycles(self, operator: Operator, schedule: Schedule, tiles: int) -> float:
+        s, (along_m, along_n) = schedule, _cluster(schedule)
+        products = s.tile_m * max(s.tile_n, (64 + s.tile_n) / 2) / 32
+        fetches = (s.tile_m / along_n + s.tile_n / along_m) * _LINE_BYTES / 48
+        step = max(products, fetches) + 0.1 * min(products, fetches) + 20
+        return tiles * step + 300 + s.tile_m * s.tile_n / 24 + 200 * (s.cluster != "none")
+
+    def can_read(self, problem: Problem) -> bool:
+        return all(_operands(problem))
+
+    def depth_tiles(self, problem: Problem, schedule: Schedule) -> int:
+        flat, outer = flattened(problem)
+        return int(ceil_div(flat.size(flat.depth), schedule.tile_k) * flat.size(outer))
+
+    def launch(self, problem: Problem, schedule: Schedule, setting: Setting) -> Launch:
+        s, operator, (along_m, along_n) = schedule, problem.operator, _cluster(schedule)
+        flat, outer = flattened(problem)
+        program, units = start_program(flat, s, setting, (along_m * s.tile_m, along_n * s.tile_n))
+        print_depth(program, flat.extents, self.depth_tiles(problem, s), 1)
+        program.sizes(units=units)
+        program.define(TILE_M=s.tile_m, TILE_N=s.tile_n, PART_M=s.part_m, CLUSTER_M=along_m, CLUSTER_N=along_n)
+
+        extents = {**flat.extents, _K_TILE: ceil_div(flat.size(flat.depth), s.tile_k)}
+        groups = {"batch": flat.batch, "depth": (_K_TILE,) * (extents[_K_TILE] > 1) + outer}
+        transposes = []
+        sides = zip("ab", _operands(problem), (s.tile_m, s.tile_n), (along_n, along_m), strict=True)
+        for name, found, tile, sharers in sides:
+            assert found
+            k_major = found.dimensions[0].labels == flat.depth
+            box = (s.tile_k, tile // sharers) if k_major else (math.gcd(tile, 64), s.tile_k // sharers)
+            described = found.tensor_map(box)
+            program.tensor_map(f"{name}_map", described)
+            program.define(**{f"{name}_K_MAJOR": k_major, f"{name}_LINE": described.swizzle_bytes})
+            program.define(**{f"{name}_RANK": len(found.dimensions)})
+            print_places(program, name, [Coordinate({_K_TILE: s.tile_k}), *found.coordinates(extents)], groups, extents)
+            transposes.append(int(not k_major))
+        _print_instruction(program, operator, s.tile_n, transposes)
+        _print_result(program, flat, s)
+
+        cluster = along_m * along_n
+        blocks = min(units, setting.device.compute_units // cluster) * cluster
+        resources = self.resources(operator, s, setting.device)
+        return program.launch("wgmma.cuh", blocks, *resources, cluster=cluster, uses="hopper.cuh")
+
+
+def _operands(problem: Problem) -> list[Reach | None]:
+    flat, outer = flattened(problem)
+    found = []
+    for field, across in ((flat.a, flat.rows), (flat.b, flat.columns)):
+        k_major = is_k_major(field, problem) or problem.operator.a.itemsize == 1
+        line, other = (flat.depth, across) if k_major else (across, flat.depth)
+        found.append(reach(field.plain, line, other, flat.batch + outer, flat.extents))
+    return found
+
+
+def _print_instruction(program: Program, operator: Operator, tile_n: int, transposes: list[int]) -> None:
+    """Its operands are listed one by one, which no C++ loop can do."""
+    width = tile_n // 2 if _promotes(operator) and tile_n > 128 else tile_n
+    count, size, is_float = width // 2, operator.a.itemsize, operator.sum.dtype.kind == "f"
+    sums = ", ".join(f"%{i}" for i in range(count))
+    bound = ", ".join(f'"+{"f" if is_float else "r"}"(d[{i}])' for i in range(count))
+    flags = "".join(f", {flag}" for flag in [1, 1] * is_float + transposes * (size == 2))
+    program.define(WGMMA_N=width, PROMOTES=_promotes(operator))
+    program.function(
+        f"void wgmma(Sum (&d)[{count}], u64 a, u64 b, int adds)",
+        f'asm volatile("{{ .reg .pred p; setp.ne.b32 p, %{count + 2}, 0; "',
+        f'  "wgmma.mma_async.sync.aligned.m64n{width}k{32 // size}.{_TYPES[operator.a.dtype.name]} "',
+        f'  "{{{sums}}}, %{count}, %{count + 1}, p{flags}; }}"',
+        f'  : {bound} : "l"(a), "l"(b), "r"(adds));',
+    )
+
+
+def _print_result(program: Program, flat: Problem, schedule: Schedule) -> None:
+    """By the copy engine if that is asked for, and it can reach the result."""
+    sink, view = flat.sinks[0], result_view(flat, schedule.swap, 2)
+    fits = schedule.store == "tma" and len(flat.sinks) == 1 and sink.kind.itemsize == 2 and view.vector == 2
+    found = reach(sink, flat.columns, flat.rows, flat.batch, flat.extents) if fits else None
+    program.define(BY_BOXES=bool(found), d_ALONG_ROWS=schedule.swap)
+    if found:
+        groups: dict[str, Labels] = {"batch": flat.batch}
+        program.tensor_map("e_map", found.tensor_map(_BOX, written=True))
+        program.define(e_RANK=len(found.dimensions))
+        print_places(program, "e", found.coordinates(flat.extents), groups, flat.extents)
+    else:
+        view = result_view(flat, schedule.swap, 8)
+    view.print_writer(program, flat.operator.sum, flat.sinks, by_copy_engine=bool(found))
+    view.print_prefetch(program)

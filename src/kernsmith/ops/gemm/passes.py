@@ -1,0 +1,104 @@
+"""The elementwise kernel, `map.cl`: packing, the end of a split sum, and products with nothing to sum."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from kernsmith.expression import ceil_div
+from kernsmith.ops.gemm.fields import Extents, Field, Tensor
+from kernsmith.ops.gemm.indices import Labels
+from kernsmith.ops.gemm.problem import Operator
+from kernsmith.ops.gemm.setting import Setting
+from kernsmith.ops.gemm.views import View, widest_vector
+from kernsmith.ops.trace.c_code import Code, Kind
+from kernsmith.plan import Launch
+
+_THREADS = 256
+_LONG_LINE = 512  # elements: one more index in the line would gain nothing
+
+
+@dataclass(frozen=True)
+class Pass:
+    """sinks[labels] = finish(sum over `depth` of terms[labels, depth])."""
+
+    extents: Extents
+    labels: Labels
+    terms: Field
+    kind: Kind  # of a term
+    finish: Field
+    sinks: Sequence[Tensor]
+    depth: Labels = ()
+
+    def size(self, labels: Labels) -> int:
+        return math.prod(self.extents[label] for label in labels)
+
+    def launch(self, setting: Setting, operator: Operator) -> Launch:
+        extents, lead = self.extents, self.terms.largest(self.extents)
+        batch, rows, columns, turns = self._groups(lead)
+        threads, side = min(_THREADS, _power_below(setting.device.max_threads)), 64 if self.kind.itemsize <= 4 else 32
+        most = side * side // threads if turns else 16
+        read = widest_vector(lead, self.terms.sources, rows if turns else columns, extents, most)
+        written = widest_vector(self.sinks[0], (*self.finish.sources, *self.sinks), columns, extents, most)
+        if turns:
+            tile_m = tile_n = side
+        else:
+            read = written = min(read, written)
+            vectors = threads * (1 if self.depth else 8 if read * self.kind.itemsize <= 4 else 4)
+            across = min(
+                _power_below(2 * ceil_div(self.size(columns), read) - 1), 64 if self.size(rows) >= 16 else vectors
+            )
+            tile_m, tile_n = vectors // across, across * read
+
+        groups = {"batch": batch, "row": rows, "column": columns}
+        sizes = [*map(self.size, groups.values())]
+        program = setting.program((*self.terms.sources, *self.finish.sources, *self.sinks), extents, sizes)
+        row_tiles, column_tiles = ceil_div(self.size(rows), tile_m), ceil_div(self.size(columns), tile_n)
+        program.define(TILE_M=tile_m, TILE_N=tile_n, TURNS=turns, ADDS=bool(self.depth))
+        program.sizes(
+            rows=sizes[1], columns=sizes[2], depth=self.size(self.depth), row_tiles=row_tiles, column_tiles=column_tiles
+        )
+        program.add(f"typedef {self.kind.c_type} Sum;")
+        if self.depth:
+            code = Code(operator.real)
+            total = operator.semiring._sum(code.load("x", self.kind), code.load("y", self.kind))
+            program.formula("Sum add(Sum x, Sum y)", code, total, self.kind)
+        reader = View(
+            "a", self.terms, groups | {"depth": self.depth}, "row" if turns else "column", read, extents, operator.real
+        )
+        reader.print_reader(program, self.kind)
+        View("d", self.finish, groups, "column", written, extents, operator.real).print_writer(
+            program, self.kind, self.sinks
+        )
+        shared_bytes = tile_m * tile_n * self.kind.itemsize if turns else 0
+        return program.launch("map.cl", sizes[0] * row_tiles * column_tiles, threads, shared_bytes)
+
+    def _groups(self, lead: Tensor | None) -> tuple[Labels, Labels, Labels, bool]:
+        """Batch, rows and columns; and whether rows, not columns, run along the terms' memory."""
+        writing = [label for label in self.sinks[0].fastest() if label in self.labels]
+        reading = [label for label in (lead.fastest() if lead else ()) if label in self.labels]
+        if not reading or reading[0] == writing[0]:
+            count = next((n for n in range(len(writing)) if self.size(tuple(writing[:n])) >= _LONG_LINE), len(writing))
+            return (), tuple(writing[count:]), tuple(writing[:count]), False
+        rows, columns = (reading[0],), (writing[0],)
+        rows_and_columns: list[Labels] = [rows, columns]
+        while True:  # the shorter of the two grows by its own array's next index
+            taken = rows_and_columns[0] + rows_and_columns[1]
+            choices = [
+                (self.size(group), which, free[0])
+                for which, (group, order) in enumerate(zip(rows_and_columns, (reading, writing), strict=True))
+                if self.size(group) < _LONG_LINE and (free := [label for label in order if label not in taken])
+            ]
+            if not choices:
+                return (
+                    tuple(label for label in writing if label not in taken),
+                    rows_and_columns[0],
+                    rows_and_columns[1],
+                    True,
+                )
+            _, which, label = min(choices)
+            rows_and_columns[which] += (label,)
+
+
+def _power_below(number: int) -> int:
+    """The greatest power of two that is no more."""
+    return 1 << number.bit_length() - 1

@@ -1,0 +1,214 @@
+"""`Problem`: a recipe on arrays of given types, shapes and strides. It says nothing of tiles."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from kernsmith import dtypes
+from kernsmith.dtypes import DType
+from kernsmith.errors import ArgumentError, UsageError
+from kernsmith.kernel.arguments import Arguments
+from kernsmith.ops.gemm import promotion
+from kernsmith.ops.gemm.binding import Binder, Operand, on_diagonal
+from kernsmith.ops.gemm.fields import Extents, Field, Tensor, combined
+from kernsmith.ops.gemm.indices import Indexing, Labels, Shape, index
+from kernsmith.ops.gemm.recipe import PLAIN, Form, Recipe, Side, argument_names
+from kernsmith.ops.gemm.semirings import PLUS_TIMES, Semiring, semiring_over
+from kernsmith.ops.trace.c_code import F32, F64, Code, Kind, Value, part_of, widest, working
+from kernsmith.ops.trace.functions import cast
+from kernsmith.ops.trace.pairs import DualNumber, Pair
+from kernsmith.ops.trace.tape import replay
+
+
+@dataclass(frozen=True)
+class Operator:
+    semiring: Semiring
+    a: Kind  # the elements, as their transforms leave them
+    b: Kind
+    sum: Kind
+    real: DType  # what integers become where a fraction may result
+    tf32: bool = False
+    swapped: bool = False  # `a` is the caller's B
+
+    @property
+    def zero(self) -> Any:
+        return self.semiring._zero_in(self.sum.dtype)
+
+    @property
+    def is_real_product(self) -> bool:
+        return self.semiring == PLUS_TIMES and not self.sum.pair
+
+    def accumulate(self, total: Any, a: Any, b: Any) -> Any:
+        return self.semiring._accumulate(total, *((b, a) if self.swapped else (a, b)))
+
+
+@dataclass(frozen=True)
+class Result:
+    """What to allocate."""
+
+    shape: Shape
+    dtype: DType
+    form: Form
+
+
+@dataclass(frozen=True)
+class Problem:
+    """D[batch, rows, columns] = d(sum over depth of a[batch, rows, depth] × b[batch, columns, depth])."""
+
+    extents: Extents
+    batch: Labels  # no group has a label of extent 1
+    rows: Labels
+    columns: Labels
+    depth: Labels
+    a: Field
+    b: Field
+    d: Field  # its function takes the sum first
+    sinks: tuple[Tensor, ...]  # the result, or its two parts; none before it is allocated
+    operator: Operator
+    result: Result
+    out: Labels
+
+    def size(self, labels: Labels) -> int:
+        return math.prod(self.extents[label] for label in labels)
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        groups = {"batch": self.batch, "m": self.rows, "n": self.columns, "k": self.depth}
+        return {name: self.size(labels) for name, labels in groups.items()}
+
+    def transposed(self) -> "Problem":
+        """The same sums, with the operands' places exchanged."""
+        old = self.operator
+        operator = replace(old, a=old.b, b=old.a, swapped=not old.swapped)
+        return replace(self, rows=self.columns, columns=self.rows, a=self.b, b=self.a, operator=operator)
+
+
+def bind(recipe: Recipe, arguments: Arguments) -> Problem:
+    """If `recipe.out` is None, the arguments end before the result's."""
+    binder = Binder(arguments, argument_names(recipe, recipe.out or PLAIN))
+    of_a, of_b = ([binder.take(form) for form in side[0]] for side in (recipe.a, recipe.b))
+    alpha, beta = ([binder.take(form)] if form else [] for form in (recipe.alpha, recipe.beta))
+    of_c = [binder.take(form) for form in recipe.c[0]] if recipe.c else []
+    operands = [binder.take(form) for form in recipe.operands]
+    out = [binder.take(recipe.out)] if recipe.out else []
+    if recipe.out_dtype is not None and working(recipe.out_dtype) == F64:
+        binder.real = F64
+
+    indexing = _without_diagonals(index(recipe.subscripts, of_a[0].shape, of_b[0].shape), of_a[0], of_b[0])
+    extents, shape = indexing.extents, indexing.shape(indexing.out)
+    if out and out[0].shape != shape:
+        raise ArgumentError(f"out has shape {out[0].shape}, and the result {shape}")
+
+    def whole(operand: Operand, labels: Labels = indexing.out, role: str = "the result") -> Field:
+        field = binder.field(operand, labels, extents, role)
+        return on_diagonal(field, labels, 0) if operand.is_diagonal else field
+
+    def transformed(side: Side, parts: Sequence[Operand], labels: Labels, role: str) -> Field:
+        fields = [binder.field(parts[0], labels, extents, role), *(whole(part, labels, role) for part in parts[1:])]
+        tape = side[1]
+        return fields[0] if tape is None else combined(lambda *values: replay(tape, values), fields)
+
+    a, b = transformed(recipe.a, of_a, indexing.a, "a"), transformed(recipe.b, of_b, indexing.b, "b")
+    code = Code(binder.real)
+    samples = a.sample(code), b.sample(code)
+    element = promotion.element_type(code, samples, (binder.dtype(of_a[0]), binder.dtype(of_b[0])))
+    operator = _operator(recipe, code, *(Kind(element, code.kind_of(sample).pair) for sample in samples))
+    a = _as_elements(a, operator.a, of_a[0], indexing.a, operator)
+    b = _as_elements(b, operator.b, of_b[0], indexing.b, operator)
+
+    c = []
+    if recipe.c:
+        if not (of_c := of_c or out):
+            raise UsageError("beta is not 0, so there must be something to scale: pass c, or out")
+        c = [transformed(recipe.c, of_c, indexing.out, "the result")]
+        c = [on_diagonal(c[0], indexing.out, 0)] if of_c[0].is_diagonal else c
+    d = combined(_finishing(recipe), [*map(whole, (*alpha, *beta)), *c, *map(whole, operands)], given=1)
+    value = d.sample(code, code.load("x", operator.sum))
+    result = _result(recipe, code, value, element, shape)
+    sinks = tuple(source for part in out for source in whole(part).sources if isinstance(source, Tensor))
+    if out:
+        _check_sinks(recipe, sinks, result, value, code)
+    return Problem(extents, *_groups(indexing, a, b), a, b, d, sinks, operator, result, indexing.out)
+
+
+def _without_diagonals(indexing: Indexing, a: Operand, b: Operand) -> Indexing:
+    """On a diagonal two indices are one, so that the sum over the other falls away."""
+    for side, operand in enumerate((a, b)):
+        pair = (indexing.a, indexing.b)[side][-2:]
+        if operand.is_diagonal and not {*pair} <= {*indexing.out}:
+            gone, kept = sorted(pair, key=indexing.out.__contains__)
+            of_a, of_b = (
+                tuple(kept if label == gone else label for label in each) for each in (indexing.a, indexing.b)
+            )
+            indexing = indexing._replace(a=of_a, b=of_b)
+    return indexing
+
+
+def _operator(recipe: Recipe, code: Code, a: Kind, b: Kind) -> Operator:
+    semiring = semiring_over(recipe.semiring, working(a.dtype))
+    product = semiring._product(code.load("x", a), code.load("x", b))
+    kind = code.kind_of(semiring._sum(product, product))
+    if not dtypes.is_float(kind.dtype) and isinstance(zero := semiring._zero, float) and zero % 1 > 0:
+        kind = replace(kind, dtype=code.real)
+    return Operator(semiring, a, b, replace(kind, dtype=working(kind.dtype)), code.real, recipe.tf32 and a.dtype == F32)
+
+
+def _as_elements(field: Field, kind: Kind, operand: Operand, labels: Labels, operator: Operator) -> Field:
+    if not (field.plain and field.plain.kind == kind):
+        field = combined(lambda value: _rounded(value, kind.dtype), [field])
+    return on_diagonal(field, labels, operator.zero) if operand.is_diagonal else field
+
+
+def _rounded(value: Any, dtype: DType) -> Any:
+    """Only in a kernel: a reference wants the exact result."""
+    return cast(value, dtype) if isinstance(value.first if isinstance(value, Pair) else value, Value) else value
+
+
+def _finishing(recipe: Recipe) -> Any:
+    def finish(total: Any, *values: Any) -> Any:
+        rest = list(values)
+        if recipe.alpha:
+            total = rest.pop(0) * total
+        if recipe.beta:
+            total = total + rest.pop(0) * rest.pop(0)
+        return total if recipe.epilogue is None else replay(recipe.epilogue, (total, *rest))
+
+    return finish
+
+
+def _result(recipe: Recipe, code: Code, value: Any, element: DType, shape: Shape) -> Result:
+    pair = code.kind_of(value).pair
+    dtype = promotion.result_type(code, value, element) if recipe.out_dtype is None else recipe.out_dtype
+    if pair is DualNumber:
+        return Result(shape, dtype, ("dual", 2))
+    if pair and "split" in (recipe.a[0][0][0], recipe.b[0][0][0]):
+        return Result(shape, part_of(dtype), ("split", 2))
+    if pair and recipe.out_dtype is None:
+        dtype = np.result_type(widest(dtype, F32), np.complex64)
+    elif pair and dtype.kind != "c" and recipe.out is None:
+        raise UsageError(f"out_dtype is {dtype}, which cannot hold the complex result: take its .real in the epilogue")
+    return Result(shape, dtype, PLAIN)
+
+
+def _check_sinks(recipe: Recipe, sinks: Sequence[Tensor], result: Result, value: Any, code: Code) -> None:
+    assert recipe.out
+    if recipe.out[0] not in ("plain", "split", "dual") or len(sinks) != recipe.out[1]:
+        raise ArgumentError("out is an array, or a Split or Dual of two")
+    held = DualNumber.noun if recipe.out[0] == "dual" else "complex" if len(sinks) > 1 or sinks[0].kind.pair else "real"
+    if (pair := code.kind_of(value).pair) and pair.noun != held:
+        raise ArgumentError(f"out holds {held} numbers, and the result is {pair.noun}")
+    if recipe.out_dtype is not None and sinks[0].kind.dtype != part_of(result.dtype):
+        raise ArgumentError(f"out holds {sinks[0].kind.dtype}, and out_dtype is {recipe.out_dtype}")
+
+
+def _groups(indexing: Indexing, a: Field, b: Field) -> tuple[Labels, Labels, Labels, Labels]:
+    """A batch over which one operand stays the same is more rows or columns of the other."""
+    kept = [label for label in reversed(indexing.out) if indexing.extents[label] != 1]
+    rows = tuple(x for x in kept if x in indexing.a and not b.varies(x))
+    columns = tuple(x for x in kept if x not in rows and not a.varies(x))
+    batch = tuple(x for x in kept if x not in rows + columns)
+    summed = dict.fromkeys(reversed((*indexing.b, *indexing.a)))
+    return batch, rows, columns, tuple(x for x in summed if x not in indexing.out and indexing.extents[x] != 1)

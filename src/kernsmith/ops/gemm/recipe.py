@@ -1,0 +1,74 @@
+"""What the caller asked for, apart from the arrays: hashable, and made anew on every call, so it must be cheap."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from kernsmith.dtypes import DType
+from kernsmith.errors import UsageError
+from kernsmith.ops.gemm.layouts import Diagonal, Dual, Layout, Split
+from kernsmith.ops.gemm.semirings import Semiring
+from kernsmith.ops.trace.tape import Tape, trace
+
+#: How one operand is made of the kernel's arguments: (layout, how many it takes, *what the layout needs).
+Form: TypeAlias = tuple[Any, ...]
+PLAIN: Form = ("plain", 1)  # an array or a number
+_PAIRS = {Split: ("split", 2), Dual: ("dual", 2)}
+
+#: A, B or C: the forms of the matrix and of its transform's other operands, and the transform.
+Side: TypeAlias = tuple[tuple[Form, ...], Tape | None]
+_PLAIN_SIDE: Side = ((PLAIN,), None)
+
+
+class Recipe(NamedTuple):
+    """The kernel's arguments are those of each form in this order, and then the result's."""
+
+    subscripts: str | None  # None for `matmul`
+    semiring: str | Semiring
+    a: Side
+    b: Side
+    alpha: Form | None  # None for 1
+    beta: Form | None  # None for 0, and then there is no C
+    c: Side | None  # with no forms, it is the result's old contents
+    operands: tuple[Form, ...]
+    epilogue: Tape | None
+    out: Form | None  # None if the result is to be allocated
+    out_dtype: DType | None
+    tf32: bool
+
+
+def form_of(operand: Any, arguments: list[Any]) -> Form:
+    """Adds the operand's arrays and numbers to `arguments`."""
+    kind = type(operand)
+    if kind in _PAIRS:
+        arguments += operand
+        return _PAIRS[kind]
+    if kind is Diagonal:
+        arguments += operand
+        return "diagonal", 1
+    if kind is Layout:
+        arguments += operand.arrays
+        shape, count = tuple(map(int, operand.shape)), len(operand.arrays)
+        return "layout", count, shape, trace("a layout's element", operand.element, len(shape), count)
+    if isinstance(operand, complex):
+        arguments += (operand.real, operand.imag)
+        return _PAIRS[Split]
+    arguments.append(operand)
+    return PLAIN
+
+
+def side_of(role: str, given: Any, transform: Callable[..., Any] | None, arguments: list[Any]) -> Side:
+    if transform is None:
+        form = form_of(given, arguments)
+        return _PLAIN_SIDE if form is PLAIN else ((form,), None)
+    parts = given if type(given) is tuple else (given,)
+    if not parts:
+        raise UsageError(f"{role} is an empty tuple")
+    return tuple([form_of(part, arguments) for part in parts]), trace(f"transform_{role}", transform, len(parts))
+
+
+def argument_names(recipe: Recipe, out: Form) -> tuple[str, ...]:
+    roles: list[tuple[str, Sequence[Form | None]]] = [("a", recipe.a[0]), ("b", recipe.b[0])]
+    roles += [("alpha", [recipe.alpha]), ("beta", [recipe.beta]), ("c", recipe.c[0] if recipe.c else ())]
+    roles += [*((f"operand{index}", [form]) for index, form in enumerate(recipe.operands)), ("out", [out])]
+    counts = ((role, sum(form[1] for form in forms if form)) for role, forms in roles)
+    return tuple(f"{role}_{index}" if index else role for role, count in counts for index in range(count))

@@ -1,0 +1,82 @@
+"""A problem's result by NumPy, in double precision, from the same functions that the kernel prints."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from kernsmith import dtypes
+from kernsmith.dtypes import Array
+from kernsmith.kernel.arrays import to_numpy, view_of
+from kernsmith.ops.gemm.fields import Coordinate, Field, Source, Table, Tensor
+from kernsmith.ops.gemm.indices import Labels
+from kernsmith.ops.gemm.problem import Problem
+from kernsmith.ops.trace.pairs import Complex, DualNumber, Pair
+
+
+def evaluate(problem: Problem, arguments: Sequence[Any]) -> list[Array]:
+    """An array for each part of the result."""
+    operator, groups = problem.operator, (problem.batch, problem.rows, problem.columns)
+
+    def values(field: Field, groups: Sequence[Labels], *before: Any) -> Any:
+        return field.compute(*before, *(_gather(source, problem, groups, arguments) for source in field.sources))
+
+    with np.errstate(all="ignore"):
+        a = values(problem.a, (problem.batch, problem.rows, problem.depth))
+        b = values(problem.b, (problem.batch, problem.depth, problem.columns))
+        batch, m, n, k = problem.sizes.values()
+        if operator.is_real_product and operator.sum.dtype.kind != "b":
+            total = np.broadcast_to(a, (batch, m, k)) @ np.broadcast_to(b, (batch, k, n))
+        else:
+            total = np.full((batch, m, n), operator.zero)
+            total = operator.sum.pair(total.real, total.imag) if operator.sum.pair else total
+            for i in range(k):
+                total = operator.accumulate(total, _slice(a, (batch, m, k), 2, i), _slice(b, (batch, k, n), 1, i))
+        result = values(problem.d, groups, total)
+    if problem.result.form[1] == 2:
+        pair = result if isinstance(result, DualNumber) else Complex.of(result)
+        parts = [pair.first, pair.second]
+    else:
+        parts = [result.first + 1j * result.second if isinstance(result, Pair) else result]
+    return [_in_order(np.broadcast_to(part, (batch, m, n)), problem) for part in parts]
+
+
+def _slice(value: Any, shape: tuple[int, ...], axis: int, index: int) -> Any:
+    if isinstance(value, Pair):
+        return type(value)(*(_slice(part, shape, axis, index) for part in (value.first, value.second)))
+    return np.broadcast_to(value, shape).take([index], axis)
+
+
+def _gather(source: Source, problem: Problem, groups: Sequence[Labels], arguments: Sequence[Any]) -> Any:
+    """A source's values, with an axis for each group."""
+    offsets = np.zeros((1, 1, 1), np.int64)
+    for axis, labels in enumerate(groups):
+        along = np.zeros(1, np.int64)
+        for label in labels if source.strides.keys() & labels else ():
+            along = np.add.outer(np.arange(problem.extents[label]) * source.strides.get(label, 0), along).ravel()
+        offsets = offsets + along.reshape([-1 if each == axis else 1 for each in range(3)])
+    if isinstance(source, Coordinate):
+        return offsets
+    values = _widened(to_numpy(arguments[source.argument]))
+    if isinstance(source, Tensor) and values.size:
+        view = view_of(arguments[source.argument])
+        assert view
+        lowest = (view.start - view.address) // view.spec.dtype.itemsize
+        memory = np.zeros((view.stop - view.start) // view.spec.dtype.itemsize, values.dtype)
+        strides = [stride // view.spec.dtype.itemsize * values.itemsize for stride in view.strides]
+        np.ndarray(values.shape, values.dtype, memory, -lowest * values.itemsize, strides)[...] = values
+        values = memory[offsets - lowest]
+    elif isinstance(source, Tensor):
+        values = np.zeros(offsets.shape, values.dtype)
+    return Complex(values.real, values.imag) if values.dtype.kind == "c" and not isinstance(source, Table) else values
+
+
+def _widened(array: Array) -> Array:
+    kind = "f" if dtypes.is_float(array.dtype) else array.dtype.kind
+    return array.astype({"f": np.float64, "c": np.complex128, "b": np.bool_}.get(kind, np.int64))
+
+
+def _in_order(array: Array, problem: Problem) -> Array:
+    labels = [label for group in (problem.batch, problem.rows, problem.columns) for label in reversed(group)]
+    spread = array.reshape([problem.extents[label] for label in labels])
+    return spread.transpose([labels.index(x) for x in problem.out if x in labels]).reshape(problem.result.shape)

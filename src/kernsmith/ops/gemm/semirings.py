@@ -1,0 +1,79 @@
+"""What "multiply" and "add" mean."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from kernsmith.dtypes import DType
+from kernsmith.errors import UsageError, hint
+from kernsmith.ops.trace.functions import maximum, minimum, where
+from kernsmith.ops.trace.symbolic import apply
+from kernsmith.ops.trace.tape import replay, trace
+
+
+class Semiring:
+    """D[i, j] = add over k of multiply(A[i, k], B[k, j]), from `zero`.
+
+    `add` must be associative and commutative, with `zero` as its neutral element. Nothing is asked of `multiply`.
+    Over integers, an infinite `zero` means the type's largest or smallest value.
+    """
+
+    def __init__(self, add: Callable[[Any, Any], Any], multiply: Callable[[Any, Any], Any], zero: complex) -> None:
+        zero = zero.item() if isinstance(zero, np.generic) else zero
+        if not isinstance(zero, int | float | complex):
+            raise UsageError(f"a semiring's zero is a number, not {zero!r:.60}")
+        self._add, self._multiply = trace("a semiring's add", add, 2), trace("a semiring's multiply", multiply, 2)
+        self._zero, self._key = zero, (self._add, self._multiply, repr(zero))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Semiring) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def _sum(self, x: Any, y: Any) -> Any:
+        return replay(self._add, (x, y))
+
+    def _product(self, a: Any, b: Any) -> Any:
+        return replay(self._multiply, (a, b))
+
+    def _accumulate(self, total: Any, a: Any, b: Any) -> Any:
+        return apply("fma", a, b, total) if self == PLUS_TIMES else self._sum(total, self._product(a, b))
+
+    def _zero_in(self, dtype: DType) -> Any:
+        if dtype.kind != "i" or not isinstance(self._zero, float):
+            return self._zero
+        limits = np.iinfo(dtype)
+        return int(min(max(self._zero, int(limits.min)), int(limits.max)))
+
+
+PLUS_TIMES = Semiring(lambda x, y: x + y, lambda a, b: a * b, 0)
+_OR_AND = Semiring(lambda x, y: x | y, lambda a, b: (a != 0) & (b != 0), False)
+_NAMED = {
+    "plus_times": PLUS_TIMES,
+    "min_plus": Semiring(minimum, lambda a, b: a + b, math.inf),
+    "max_plus": Semiring(maximum, lambda a, b: a + b, -math.inf),
+    "max_min": Semiring(maximum, minimum, -math.inf),
+    "min_max": Semiring(minimum, maximum, math.inf),
+    "max_times": Semiring(maximum, lambda a, b: a * b, -math.inf),
+    "or_and": _OR_AND,
+}
+
+
+@functools.lru_cache(maxsize=256)
+def semiring_over(given: str | Semiring, dtype: DType) -> Semiring:
+    """The semiring for elements of a working type."""
+    if isinstance(given, Semiring):
+        return given
+    if given not in _NAMED:
+        raise UsageError(f"no semiring {given!r}{hint(given, _NAMED)}; ks.ops.Semiring makes your own")
+    semiring = _NAMED[given]
+    if given == "plus_times" and dtype.kind == "b":  # as in NumPy
+        return _OR_AND
+    if given in ("min_plus", "max_plus") and dtype.kind == "i":  # the extreme stands for infinity, and must not wrap
+        far = semiring._zero_in(dtype)
+        return Semiring(semiring._sum, lambda a, b: where((a == far) | (b == far), far, a + b), far)
+    return semiring

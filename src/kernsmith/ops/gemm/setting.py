@@ -1,0 +1,21 @@
+"""`Setting`: what every launch of one plan shares."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from kernsmith.backends.contract import DeviceInfo
+from kernsmith.ops.gemm.fields import Extents, Source
+from kernsmith.ops.gemm.program import Program, needs_wide_index
+from kernsmith.ops.trace.tape import Tape
+
+
+@dataclass(frozen=True)
+class Setting:
+    device: DeviceInfo
+    arguments: Sequence[Any]
+    names: Sequence[str]
+    orders: Mapping[str, Tape]
+
+    def program(self, sources: Sequence[Source], extents: Extents, sizes: Iterable[int]) -> Program:
+        return Program(self.device, self.arguments, self.names, needs_wide_index(sources, extents, sizes))

@@ -1,0 +1,78 @@
+"""Which schedules can run a problem on a device, and which of those are worth trying."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from kernsmith.backends.contract import DeviceInfo
+from kernsmith.errors import hint
+from kernsmith.ops.gemm.loops import LOOPS
+from kernsmith.ops.gemm.loops.loop import Limits, parsed
+from kernsmith.ops.gemm.problem import Operator, Problem
+from kernsmith.ops.gemm.schedule import COMMON, Schedule
+from kernsmith.ops.gemm.stages import arranged, has_main_loop, lies_along_rows
+from kernsmith.space import Space
+
+_IDLE = Schedule("", 0, 0, 0, 0, 0, 0).config  # what a parameter is in a loop that has no use for it
+_MOST_SPLITS = 4096
+
+
+def loops_for(operator: Operator, device: DeviceInfo) -> dict[str, Limits]:
+    return {name: limits for name, loop in LOOPS.items() if (limits := loop.limits(operator, device))}
+
+
+def complaint(schedule: Schedule, loops: Mapping[str, Limits], device: DeviceInfo, orders: Mapping[str, Any]) -> str:
+    """Why it cannot run; empty if it can."""
+    config = schedule.config
+    if (limits := loops.get(schedule.loop)) is None:
+        return f"no loop {schedule.loop!r} computes this on {device.name}{hint(schedule.loop, loops)}"
+    allowed = {**COMMON, "SPLIT_K": range(1, _MOST_SPLITS + 1), "ORDER": list(orders), **limits.values}
+    for name, value in config.items():
+        choices = allowed.get(name, [schedule.loop if name == "LOOP" else _IDLE[name]])
+        if value not in choices or type(value) is not type(choices[0]):
+            listed = f"1 to {_MOST_SPLITS}" if name == "SPLIT_K" else ", ".join(map(repr, choices))
+            return f"{name} is {value!r}, and the {schedule.loop} loop takes {listed}"
+    return next((f"it fails {rule}" for rule in _rules(limits, device) if not parsed(rule)(config)), "")
+
+
+def _rules(limits: Limits, device: DeviceInfo) -> list[str]:
+    return [*limits.rules, f"{limits.shared_bytes} <= {device.max_shared_bytes}"]
+
+
+def common_values(problem: Problem) -> dict[str, tuple[Any, ...]]:
+    """Without the orders of indices that change nothing."""
+    plain = Schedule.of(_IDLE)
+    values = dict(COMMON)
+    for name in ("LEAD_M", "LEAD_N", "LEAD_K"):
+        if arranged(problem, Schedule.of(_IDLE | {name: COMMON[name][1]})) == arranged(problem, plain):
+            values[name] = COMMON[name][:1]
+    return values
+
+
+def space_for(problem: Problem, device: DeviceInfo, orders: Mapping[str, Any], fallback: Schedule) -> Space:
+    """Tiles far larger than the matrix are left out, as are splits of a product that fills the device already."""
+    if not has_main_loop(problem):
+        return Space({name: [value] for name, value in fallback.config.items()})
+    loops = loops_for(problem.operator, device)
+    values: dict[str, Any] = {"LOOP": list(loops)}
+    for name in list(_IDLE)[1:]:
+        listed = [value for limits in loops.values() for value in limits.values.get(name, [_IDLE[name]])]
+        values[name] = sorted(set(listed)) if type(listed[0]) is int else list(dict.fromkeys(listed))
+    values |= {"ORDER": list(orders), **common_values(problem)}
+
+    rules = []
+    for loop, limits in loops.items():
+        own = [f"{name} in {tuple(limits.values.get(name, [_IDLE[name]]))}" for name in list(_IDLE)[1:11]]
+        rules += [f"LOOP != {loop!r} or ({rule})" for rule in (*own, *_rules(limits, device))]
+    return Space(values).where(rules, _fitting(problem, device))
+
+
+def _fitting(problem: Problem, device: DeviceInfo) -> list[str]:
+    sizes = problem.transposed().sizes if lies_along_rows(problem) else problem.sizes
+    m, n = f"({sizes['n']} if SWAP else {sizes['m']})", f"({sizes['m']} if SWAP else {sizes['n']})"
+    tiles = f"{sizes['batch']} * ceil_div({m}, TILE_M) * ceil_div({n}, TILE_N)"
+    return [
+        f"TILE_M <= max(2 * {m}, 64) and TILE_N <= max(2 * {n}, 64)",
+        f"not SWAP or {sizes['m']} <= 256",
+        f"SPLIT_K == 1 or ({tiles} * SPLIT_K <= {4 * device.compute_units} and 2 * SPLIT_K * TILE_K <= {sizes['k']})",
+        f"ORDER == 'grouped' or {tiles} > {device.compute_units * sizes['batch']}",
+    ]

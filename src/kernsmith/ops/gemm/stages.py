@@ -1,0 +1,119 @@
+"""From a problem and a schedule to launches: [pack A] [pack B] the main loop [add up the splits]."""
+
+import functools
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
+
+from kernsmith.expression import ceil_div
+from kernsmith.ops.gemm.fields import Field, Tensor, combined, dense
+from kernsmith.ops.gemm.indices import Labels
+from kernsmith.ops.gemm.loops import LOOPS
+from kernsmith.ops.gemm.loops.loop import SPLIT
+from kernsmith.ops.gemm.passes import Pass
+from kernsmith.ops.gemm.problem import Problem
+from kernsmith.ops.gemm.schedule import Schedule
+from kernsmith.ops.gemm.setting import Setting
+from kernsmith.plan import Plan
+
+_AS_IT_IS = Field(())
+
+
+def has_main_loop(problem: Problem) -> bool:
+    """If not, the schedule plays no part."""
+    return problem.size(problem.depth) > 1 and problem.size(problem.out) > 0
+
+
+def make_plan(problem: Problem, schedule: Schedule, setting: Setting) -> Plan:
+    if not has_main_loop(problem):
+        launches = [_elementwise(problem).launch(setting, problem.operator)] if problem.size(problem.out) else []
+        return Plan(tuple(launches), strided=True)
+    loop, problem = LOOPS[schedule.loop], arranged(problem, schedule)
+    problem, before, workspaces = packed(problem, schedule, len(setting.names))
+    after: list[Pass] = []
+    tiles = loop.depth_tiles(problem, schedule)
+    if (splits := ceil_div(tiles, ceil_div(tiles, schedule.split_k))) > 1:
+        position = len(setting.names) + len(workspaces)
+        problem, finish, workspaces[position] = _split(problem, splits, schedule.swap, position)
+        after.append(finish)
+    first, last = ([each.launch(setting, problem.operator) for each in passes] for passes in (before, after))
+    return Plan((*first, loop.launch(problem, schedule, setting), *last), workspaces, strided=True)
+
+
+def arranged(problem: Problem, schedule: Schedule) -> Problem:
+    """Each group's indices from the fastest, and the result contiguous along columns unless they are swapped."""
+    out, (a, b) = problem.sinks[0], (side.largest(problem.extents) for side in (problem.a, problem.b))
+    problem = replace(
+        problem,
+        batch=_ordered(problem.batch, out),
+        rows=_ordered(problem.rows, out if schedule.lead_m == "out" else a),
+        columns=_ordered(problem.columns, out if schedule.lead_n == "out" else b),
+        depth=_ordered(problem.depth, a if schedule.lead_k == "a" else b),
+    )
+    return problem.transposed() if lies_along_rows(problem) != schedule.swap else problem
+
+
+def lies_along_rows(problem: Problem) -> bool:
+    within = [label for label in problem.sinks[0].fastest() if label not in problem.batch]
+    return bool(within) and within[0] in problem.rows
+
+
+def packed(problem: Problem, schedule: Schedule, first_free: int) -> tuple[Problem, list[Pass], dict[int, int]]:
+    """With the operands packed that the schedule names, and any other that its loop cannot read where it lies."""
+    names = "ba" if problem.operator.swapped else "ab"
+    asked = {side for side, name in zip("ab", names, strict=True) if name in schedule.pack}
+    for needed in (
+        "",
+        *sorted("ab", key=lambda side: problem.size(problem.rows if side == "a" else problem.columns)),
+        "ab",
+    ):
+        attempt = _pack(problem, asked.union(needed), first_free)
+        if LOOPS[schedule.loop].can_read(attempt[0]):
+            break
+    return attempt
+
+
+def _ordered(labels: Labels, lead: Tensor | None) -> Labels:
+    known = lead.fastest() if lead else ()
+    return tuple(sorted(labels, key=(*known, *labels).index))
+
+
+def _pack(problem: Problem, sides: Collection[str], first_free: int) -> tuple[Problem, list[Pass], dict[int, int]]:
+    passes, workspaces = [], dict[int, int]()
+    for side in sorted(sides):
+        field, kind = getattr(problem, side), getattr(problem.operator, side)
+        outer, lead = problem.rows if side == "a" else problem.columns, field.largest(problem.extents)
+        batch = tuple(filter(field.varies, problem.batch))
+        # A copy is quickest if it turns nothing, but tensor cores take bytes only along K.
+        turned = lead is not None and lead.fastest()[0] in outer and kind.itemsize > 1
+        line, rest = (outer, problem.depth) if turned else (problem.depth, outer)
+        position = first_free + len(workspaces)
+        tensor, workspaces[position] = dense(position, kind, line, rest + batch, problem.extents, padded=True)
+        passes.append(Pass(problem.extents, line + rest + batch, field, kind, _AS_IT_IS, [tensor]))
+        problem = replace(problem, a=Field((tensor,))) if side == "a" else replace(problem, b=Field((tensor,)))
+    return problem, passes, workspaces
+
+
+def _split(problem: Problem, splits: int, swap: bool, position: int) -> tuple[Problem, Pass, int]:
+    """Each stretch of K is one more index of the batch, whose sums go to a workspace."""
+    extents, kind = {**problem.extents, SPLIT: splits}, problem.operator.sum
+    line, rest = (problem.rows, problem.columns) if swap else (problem.columns, problem.rows)
+    partial, nbytes = dense(position, kind, line, (*rest, *problem.batch, SPLIT), extents, padded=True)
+    finish = Pass(extents, line + rest + problem.batch, Field((partial,)), kind, problem.d, problem.sinks, (SPLIT,))
+    return (
+        replace(problem, extents=extents, batch=(SPLIT, *problem.batch), d=_AS_IT_IS, sinks=(partial,)),
+        finish,
+        nbytes,
+    )
+
+
+def _elementwise(problem: Problem) -> Pass:
+    operator = problem.operator
+
+    def zero() -> Any:
+        return operator.zero
+
+    product = combined(functools.partial(operator.accumulate, operator.zero), [problem.a, problem.b])
+    terms = product if problem.size(problem.depth) else Field((), zero)
+    labels = problem.batch + problem.rows + problem.columns
+    return Pass(problem.extents, labels, terms, operator.sum, problem.d, problem.sinks)

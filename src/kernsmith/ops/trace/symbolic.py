@@ -1,0 +1,128 @@
+"""The primitive operations, and the Python operators that reach them."""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from kernsmith import dtypes
+from kernsmith.errors import UsageError
+
+_LONGEST_PRODUCT = 8  # x ** n is written out up to this n
+
+
+def _cast(x: Any, dtype: dtypes.DType) -> Any:
+    """The values are rounded, and stay wide, as in a kernel."""
+    rounded = np.asarray(x).astype(dtype)
+    return rounded.astype(complex if dtype.kind == "c" else float) if dtypes.is_inexact(dtype) else rounded
+
+
+def _number(x: Any) -> Any:
+    """Truth values count as 0 and 1, where NumPy would refuse them or take their `or`."""
+    return x.astype(np.int64) if getattr(x, "dtype", None) == np.bool_ else x
+
+
+def _arithmetic(operation: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *args: operation(*map(_number, args))
+
+
+_ARITHMETIC = ("add", "subtract", "multiply", "divide", "floor_divide", "remainder", "power", "negative", "absolute")
+_AS_IN_NUMPY = (
+    *("less", "less_equal", "greater", "greater_equal", "equal", "not_equal", "minimum", "maximum", "where"),
+    *("bitwise_and", "bitwise_or", "bitwise_xor", "invert", "left_shift", "right_shift"),
+    *("exp", "log", "sqrt", "tanh", "sin", "cos", "floor", "rint", "real", "imag", "conjugate"),
+)
+#: Each primitive on arrays and numbers. NumPy's names are kept, so that its functions can be traced.
+ON_NUMPY: dict[str, Callable[..., Any]] = {
+    **{name: _arithmetic(getattr(np, name)) for name in _ARITHMETIC},
+    **{name: getattr(np, name) for name in _AS_IN_NUMPY},
+    "fma": _arithmetic(lambda a, b, c: a * b + c),
+    "erf": np.vectorize(math.erf, otypes=[float]),
+    "sigmoid": lambda x: np.exp(-np.logaddexp(0, -_number(x))),
+    "cast": _cast,
+    "take": lambda table, index: table[np.clip(index, 0, len(table) - 1)],
+}
+
+
+def apply(operation: str, *args: Any) -> Any:
+    """A primitive, on the most symbolic of its arguments' terms."""
+    first = None
+    for arg in args:
+        if isinstance(arg, Symbolic) and (first is None or arg.rank > first.rank):
+            first = arg
+    return ON_NUMPY[operation](*args) if first is None else first.perform(operation, args)
+
+
+def _binary(operation: str) -> tuple[Any, Any]:
+    return (lambda self, other: apply(operation, self, other)), (lambda self, other: apply(operation, other, self))
+
+
+def _unary(operation: str) -> Any:
+    return lambda self: self.perform(operation, (self,))
+
+
+class Symbolic:
+    """Stands for an element that only the kernel will see."""
+
+    __slots__ = ()
+    rank = 0
+
+    def perform(self, operation: str, args: Sequence[Any]) -> Any:
+        raise NotImplementedError
+
+    __add__, __radd__ = _binary("add")
+    __sub__, __rsub__ = _binary("subtract")
+    __mul__, __rmul__ = _binary("multiply")
+    __truediv__, __rtruediv__ = _binary("divide")
+    __floordiv__, __rfloordiv__ = _binary("floor_divide")
+    __mod__, __rmod__ = _binary("remainder")
+    __and__, __rand__ = _binary("bitwise_and")
+    __or__, __ror__ = _binary("bitwise_or")
+    __xor__, __rxor__ = _binary("bitwise_xor")
+    __lshift__, __rlshift__ = _binary("left_shift")
+    __rshift__, __rrshift__ = _binary("right_shift")
+    __lt__, __gt__ = _binary("less")
+    __le__, __ge__ = _binary("less_equal")
+    __eq__, __ne__, __rpow__ = _binary("equal")[0], _binary("not_equal")[0], _binary("power")[1]
+    __neg__, __abs__, __invert__, conj = map(_unary, ("negative", "absolute", "invert", "conjugate"))
+    conjugate = conj
+    real = value = property(_unary("real"))
+    imag = derivative = property(_unary("imag"))
+
+    def __pos__(self) -> "Symbolic":
+        return self
+
+    def __pow__(self, exponent: Any) -> Any:
+        if isinstance(exponent, int | float) and exponent in range(1, _LONGEST_PRODUCT + 1):
+            product = self if isinstance(exponent, int) else self * 1.0
+            for _ in range(int(exponent) - 1):
+                product = operator.mul(product, self)
+            return product
+        return apply("power", self, exponent)
+
+    def astype(self, dtype: Any) -> Any:
+        return self.perform("cast", (self, checked_dtype(dtype, "a cast")))
+
+    def __bool__(self) -> NoReturn:
+        raise UsageError(
+            "it asks whether a value is true (with if, and, or, not, min or max), which only the kernel will know: "
+            "write ks.ops.where(x > 0, x, 0), ks.ops.maximum(x, 0), ks.ops.minimum(x, 0), or &, | and ~"
+        )
+
+    def __float__(self) -> NoReturn:
+        raise UsageError(
+            "it wants a Python number (for math.exp, float or an index, say), which only the kernel will have: "
+            "write ks.ops.exp(x) or np.exp(x), and ks.ops.cast(x, dtype)"
+        )
+
+    __int__ = __index__ = __complex__ = __float__
+
+
+def checked_dtype(given: Any, role: str) -> dtypes.DType:
+    try:
+        found = dtypes.as_dtype(given)
+        return found if found is not None else dtypes.named(given) if isinstance(given, str) else np.dtype(given)
+    except TypeError:
+        raise UsageError(f"{role} takes a dtype, such as np.float16, not {given!r:.60}") from None

@@ -1,0 +1,121 @@
+"""Tracing: a function, run on symbols, leaves a flat list of steps. It is cheap enough to do on every call."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from kernsmith.errors import UsageError
+from kernsmith.ops.trace.functions import COMPOSED
+from kernsmith.ops.trace.symbolic import ON_NUMPY, Symbolic, apply
+
+MAX_STEPS = 10_000
+
+#: An earlier value's number, the inputs being first; or a constant in a tuple, as text so that -0.0 and NaN are keys.
+Term: TypeAlias = int | tuple[Any, ...]
+#: Steps of (operation, *terms). The last is ("return", *terms).
+Tape: TypeAlias = tuple[tuple[Any, ...], ...]
+
+
+class Symbol(Symbolic):
+    __slots__ = ("_number", "_steps")
+
+    def __init__(self, steps: list[Any], number: int) -> None:
+        self._steps, self._number = steps, number
+
+    def perform(self, operation: str, args: Sequence[Any]) -> "Symbol":
+        steps = self._steps
+        if len(steps) > MAX_STEPS:
+            raise UsageError(f"it has over {MAX_STEPS:,} operations")
+        steps.append((operation, *[_term(arg, steps) for arg in args]))
+        return Symbol(steps, len(steps) - 1)
+
+    def __round__(self) -> Any:
+        return apply("rint", self)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **options: Any) -> Any:
+        return _foreign(ufunc.__name__ + ("" if method == "__call__" else f".{method}"), args, options)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        return _foreign(function.__name__, args, options)
+
+    @classmethod
+    def __torch_function__(cls, function: Any, types: Any, args: Any = (), options: Any = None) -> Any:
+        return _foreign(function.__name__, args, options or {})
+
+
+class Table(Symbol):
+    """A layout's array, which is indexed."""
+
+    __slots__ = ()
+
+    def __getitem__(self, index: Any) -> Symbol:
+        return self.perform("take", (self, index))
+
+
+def trace(role: str, function: Callable[..., Any], inputs: int, tables: int = 0, results: int = 1) -> Tape:
+    """`function` is given `inputs` elements, and then `tables` arrays."""
+    steps: list[Any] = [None] * (inputs + tables)
+    symbols = [(Symbol if number < inputs else Table)(steps, number) for number in range(len(steps))]
+    try:
+        returned = function(*symbols)
+        if results > 1 and not (isinstance(returned, tuple) and len(returned) == results):
+            raise UsageError(f"it must return {results} values")
+        steps.append(("return", *[_term(each, steps) for each in (returned if results > 1 else (returned,))]))
+    except (UsageError, TypeError, AttributeError) as error:
+        raise _untraceable(role, function, len(symbols), error) from error
+    return tuple(steps[len(symbols) :])
+
+
+def replay(tape: Tape, inputs: Sequence[Any]) -> Any:
+    """The function's result for other values: arrays, pairs, or C."""
+    values = list(inputs)
+    for operation, *terms in tape:
+        args = [values[term] if isinstance(term, int) else term[0](term[1]) for term in terms]
+        if operation == "return":
+            break
+        values.append(apply(operation, *args))
+    return args[0] if len(args) == 1 else tuple(args)
+
+
+def _term(value: Any, steps: list[Any]) -> Term:
+    if isinstance(value, Symbol):
+        if value._steps is not steps:
+            raise UsageError("it uses a value that it kept from another call")
+        return value._number
+    if isinstance(value, np.generic | np.ndarray) and not value.ndim:
+        value = value.item()
+    if isinstance(value, np.dtype):
+        return np.dtype, value
+    if isinstance(value, int):
+        return type(value), value
+    if isinstance(value, float | complex):
+        return type(value), repr(value)
+    if hasattr(value, "shape"):
+        raise UsageError("it uses an array that is not one of its arguments: pass that as an operand, and take it")
+    raise UsageError(f"it gives {value!r:.40}, where a number or an expression of its arguments is needed")
+
+
+def _foreign(name: str, args: Sequence[Any], options: Mapping[str, Any]) -> Any:
+    if name in COMPOSED:
+        return COMPOSED[name](*args, **options)
+    if name in ON_NUMPY and name != "take" and not options:
+        return apply(name, *args)
+    if any(getattr(arg, "ndim", 0) for arg in args):
+        _term(next(arg for arg in args if getattr(arg, "ndim", 0)), [])
+    raise UsageError(f"{name} has no counterpart in a kernel: build it from the elementwise functions of ks.ops")
+
+
+def _untraceable(role: str, function: Any, count: int, error: Exception) -> UsageError:
+    if not callable(function):
+        return UsageError(f"{role} is a function, such as lambda x: ks.ops.relu(x), not {function!r:.60}")
+    code, cause = getattr(function, "__code__", None), str(error)
+    try:
+        inspect.signature(function).bind(*range(count))
+    except TypeError:
+        cause = f"it takes {inspect.signature(function)}, and is given {count} value{'s' * (count > 1)}"
+    except ValueError:  # a builtin has no signature
+        pass
+    place = f" at {code.co_filename}:{code.co_firstlineno}" if code else ""
+    return UsageError(f"{role}{place} cannot be traced: {cause}")

@@ -1,0 +1,94 @@
+"""Shapes, strides, dtypes, parts and schedules, all drawn from a seed, against float64 NumPy."""
+
+import numpy as np
+import pytest
+from products import BF16, E4M3, E5M2, LAYOUTS, assert_close, is_quick_on_a_cpu, laid_out, random_schedule, values, wide
+
+from kernsmith import ops
+
+DTYPES = {
+    "fma": [np.float32, np.float32, np.float64, np.int32, np.complex64, np.float16, BF16, np.int8, np.complex128],
+    "mma": [np.float16, BF16, np.float16, np.int8, np.float32, np.float64, E4M3],
+    "wgmma": [np.float16, BF16, np.float16, BF16, E4M3, np.int8, E5M2],
+}
+SEMIRINGS = {"min_plus": (np.min, np.add), "max_plus": (np.max, np.add), "max_min": (np.max, np.minimum)}
+#: An epilogue, the axes that each of its operands has, and the same in NumPy.
+EPILOGUES = [
+    (None, [], lambda x: x),
+    (lambda x, bias: ops.relu(x + bias), ["n"], lambda x, bias: np.maximum(x + bias, 0)),
+    (lambda x, bias, r: ops.silu(x + bias) * r, ["n", "mn"], lambda x, b, r: (x + b) * np.exp(-np.logaddexp(0, -x - b)) * r),
+    (lambda x, s, r: ops.where(r > 0, x * s, r), ["m", "mn"], lambda x, s, r: np.where(r > 0, x * s, r)),
+]
+CONTRACTIONS = ["adb,cd->cba", "ae,dcbe->dcba", "dca,cbd->ba", "ceda,dbe->cba", "fbea,cedf->dcba", "zab,bzc->cza", "aab,cbd->ca"]
+
+
+def cases(cpu, gpu):
+    on_gpu = [pytest.param("cuda", loop, seed, marks=pytest.mark.gpu) for loop in DTYPES for seed in range(gpu)]
+    return pytest.mark.parametrize(("backend", "loop", "seed"), [("opencl", "fma", seed) for seed in range(cpu)] + on_gpu)
+
+
+def pick(rng, options):
+    return options[rng.integers(len(options))]
+
+
+def run(rng, backend, loop, options, a, b, *operands, out):
+    kernel = ops.Gemm(backend=backend, **options).kernel(a, b, *operands, out=out)
+    if loop not in kernel._loops:
+        pytest.skip(f"this GPU has no {loop} loop for {a.dtype}")
+    on_cpu = kernel._device.kind == "cpu"
+    config = random_schedule(rng, kernel, loop, lambda config: not on_cpu or is_quick_on_a_cpu(config))
+    print(kernel, config, [(x.dtype, x.shape, x.strides) for x in kernel.args])
+    kernel.using(config)(*kernel.args)
+
+
+def exact_in_tf32(array):
+    return array.astype(np.float16).astype(array.dtype) if array.dtype == np.float32 else array
+
+
+def result_type(rng, dtype):
+    return np.int32 if dtype == np.int8 else pick(rng, [BF16, np.float32]) if dtype in (E4M3, E5M2) else dtype
+
+
+@cases(cpu=14, gpu=60)
+def test_a_random_product_is_right(backend, loop, seed):
+    rng = np.random.default_rng([seed, len(loop), loop == "fma"])
+    dtype, most = DTYPES[loop][seed % len(DTYPES[loop])], 70 if backend == "opencl" else 600
+    step = pick(rng, [1, 8, 16, 16])
+    m, n, k = (int(step * rng.integers(1 + (step == 1), pick(rng, [most // 2, most]) // step + 1)) for _ in range(3))
+    batches = pick(rng, [((), ())] * 4 + [((3,), (3,)), ((2,), ()), ((2, 1), (3,))])
+    layouts = LAYOUTS[:4] * 3 + LAYOUTS
+    a = laid_out(exact_in_tf32(values(rng, (*batches[0], m, k), dtype)), pick(rng, layouts))
+    b = laid_out(exact_in_tf32(values(rng, (*batches[1], k, n), dtype)), pick(rng, layouts))
+    out_type, is_complex = result_type(rng, dtype), np.dtype(dtype).kind == "c"
+    options, x, y = {"tf32": loop == "mma"}, wide(a), wide(b)
+
+    if rng.random() < 0.25:  # f(0) is not 0, and every value is exact
+        options["transform_a"], x = (lambda v: ops.cast(ops.where(v.real > 0, v, 1), dtype)), np.where(x.real > 0, x, 1)
+    if loop == "fma" and not is_complex and rng.random() < 0.4:
+        options["semiring"] = pick(rng, list(SEMIRINGS))
+        add, multiply = SEMIRINGS[options["semiring"]]
+        expected = add(multiply(x[..., :, :, None], y[..., None, :, :]), axis=-2)
+    else:
+        expected = x @ y
+    epilogue, axes, in_numpy = pick(rng, EPILOGUES[: 1 if is_complex else 2 if out_type == np.int32 else 4])
+    shapes = {"n": (n,), "m": (m, 1), "mn": (m, n)}
+    operands = [laid_out(values(rng, shapes[each], out_type), pick(rng, layouts[::4])) for each in axes]
+    out = laid_out(np.zeros(expected.shape, out_type), pick(rng, layouts[:1] * 10 + layouts))
+
+    run(rng, backend, loop, options | {"epilogue": epilogue}, a, b, *operands, out=out)
+    assert_close(out, in_numpy(expected, *map(wide, operands)), slack=100 if dtype in (E4M3, E5M2) else 1)
+    around = wide(out.base)
+    assert np.count_nonzero((around != 77) & ~np.isnan(around)) <= out.size, "it wrote between the result's elements"
+
+
+@cases(cpu=7, gpu=21)
+def test_a_random_contraction_is_right(backend, loop, seed):
+    rng = np.random.default_rng([seed, len(loop), 2])
+    subscripts, dtype = CONTRACTIONS[seed % len(CONTRACTIONS)], pick(rng, DTYPES[loop][:4])
+    lengths = [1, 3, 4, 5, 8] if backend == "opencl" else pick(rng, [[8, 16, 24], [1, 3, 8, 12, 17]])
+    extents = {letter: pick(rng, lengths) for letter in sorted(set(subscripts)) if letter.isalpha()}
+    a, b = (values(rng, [extents[x] for x in term], dtype) for term in subscripts.split("->")[0].split(","))
+    expected = np.einsum(subscripts, wide(a), wide(b), optimize=True)
+    out = np.zeros(expected.shape, result_type(rng, dtype))
+    run(rng, backend, loop, {"subscripts": subscripts}, a, b, out=out)
+    assert_close(out, expected)
