@@ -20,7 +20,9 @@ def compile_kernel(nvrtc, kernel, config, target="sm_90a"):
 
 
 @pytest.mark.parametrize("target", ["sm_75", "sm_90a"])
-@pytest.mark.parametrize("path", sorted(p for p in PACKAGE.rglob("*.cu*") if "ops" not in p.parts), ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "path", sorted(p for p in PACKAGE.rglob("*.cu*") if "ops" not in p.parts), ids=lambda path: path.name
+)
 def test_all_shipped_cuda_that_is_not_generated_compiles(nvrtc, path, target):
     defines = tuple((name, str(value)) for name, value in DEFINES.get(path.name, ()))
     unit = Unit(Sources(SourceFile(path.name, path.read_text(), str(path))), defines)

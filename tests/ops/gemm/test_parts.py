@@ -48,7 +48,9 @@ def test_int8_weights_are_dequantised_by_column_and_inputs_scaled_by_row(check):
 def test_int8_sums_in_int32_and_is_requantised(check):
     a, b = (x * np.int8(14) for x in data((M, K), (K, N), dtype=np.int8))
     assert check(wide(a) @ b, a, b).dtype == np.int32
-    got = check(np.clip(wide(a) @ b // 256, -128, 127), a, b, epilogue=lambda x: ops.clamp(x // 256, -128, 127).astype("int8"))
+    got = check(
+        np.clip(wide(a) @ b // 256, -128, 127), a, b, epilogue=lambda x: ops.clamp(x // 256, -128, 127).astype("int8")
+    )
     assert got.dtype == np.int8
 
 
@@ -71,7 +73,12 @@ def test_complex_numbers_interleaved_split_and_mixed_with_real(check):
     assert check(product, a, b, alpha=1 + 2j, transform_a=np.conj).dtype == np.complex64
     product = wide(a) @ b.real
     assert isinstance(check((product.real, product.imag), ops.Split(a.real.copy(), a.imag), b.real), ops.Split)
-    assert check(abs(np.exp(product / (3j + product))), a, b.real, slack=20, epilogue=lambda z: abs(np.exp(z / (3j + z)))).dtype == np.float32
+    assert (
+        check(
+            abs(np.exp(product / (3j + product))), a, b.real, slack=20, epilogue=lambda z: abs(np.exp(z / (3j + z)))
+        ).dtype
+        == np.float32
+    )
 
 
 def test_dual_numbers_carry_a_derivative_through_the_product_and_the_epilogue(check):
@@ -126,7 +133,9 @@ def test_activations_and_operands_of_every_shape(check):
 
     def epilogue(acc, scale, row, column, matrix, one):
         x = acc * scale + row
-        return np.where((column > 0) & ~(matrix > 1), ops.gelu(x), ops.gelu(x, "tanh") + np.clip(ops.silu(x), -0.1, one))
+        return np.where(
+            (column > 0) & ~(matrix > 1), ops.gelu(x), ops.gelu(x, "tanh") + np.clip(ops.silu(x), -0.1, one)
+        )
 
     check(expected, a, b, 0.25, row, column, matrix, one, epilogue=epilogue)
 

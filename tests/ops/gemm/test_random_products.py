@@ -16,15 +16,29 @@ SEMIRINGS = {"min_plus": (np.min, np.add), "max_plus": (np.max, np.add), "max_mi
 EPILOGUES = [
     (None, [], lambda x: x),
     (lambda x, bias: ops.relu(x + bias), ["n"], lambda x, bias: np.maximum(x + bias, 0)),
-    (lambda x, bias, r: ops.silu(x + bias) * r, ["n", "mn"], lambda x, b, r: (x + b) * np.exp(-np.logaddexp(0, -x - b)) * r),
+    (
+        lambda x, bias, r: ops.silu(x + bias) * r,
+        ["n", "mn"],
+        lambda x, b, r: (x + b) * np.exp(-np.logaddexp(0, -x - b)) * r,
+    ),
     (lambda x, s, r: ops.where(r > 0, x * s, r), ["m", "mn"], lambda x, s, r: np.where(r > 0, x * s, r)),
 ]
-CONTRACTIONS = ["adb,cd->cba", "ae,dcbe->dcba", "dca,cbd->ba", "ceda,dbe->cba", "fbea,cedf->dcba", "zab,bzc->cza", "aab,cbd->ca"]
+CONTRACTIONS = [
+    "adb,cd->cba",
+    "ae,dcbe->dcba",
+    "dca,cbd->ba",
+    "ceda,dbe->cba",
+    "fbea,cedf->dcba",
+    "zab,bzc->cza",
+    "aab,cbd->ca",
+]
 
 
 def cases(cpu, gpu):
     on_gpu = [pytest.param("cuda", loop, seed, marks=pytest.mark.gpu) for loop in DTYPES for seed in range(gpu)]
-    return pytest.mark.parametrize(("backend", "loop", "seed"), [("opencl", "fma", seed) for seed in range(cpu)] + on_gpu)
+    return pytest.mark.parametrize(
+        ("backend", "loop", "seed"), [("opencl", "fma", seed) for seed in range(cpu)] + on_gpu
+    )
 
 
 def pick(rng, options):

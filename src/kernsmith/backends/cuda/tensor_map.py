@@ -40,7 +40,7 @@ class Encoded:
         with entered(self._device):
             status = library().cuTensorMapEncodeTiled(
                 ctypes.c_void_p(self.pointer),
-                int(cu.CUtensorMapDataType[f"CU_TENSOR_MAP_DATA_TYPE_{_TYPES[array.itemsize]}"]),
+                int(getattr(cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{_TYPES[array.itemsize]}")),
                 rank,
                 ctypes.c_void_p(address),
                 (ctypes.c_uint64 * rank)(*array.extents),
@@ -48,7 +48,7 @@ class Encoded:
                 (ctypes.c_uint32 * rank)(*array.box),
                 (ctypes.c_uint32 * rank)(*[1] * rank),
                 int(cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE),
-                int(cu.CUtensorMapSwizzle[f"CU_TENSOR_MAP_SWIZZLE_{swizzle}"]),
+                int(getattr(cu.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{swizzle}")),
                 int(cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B),
                 int(cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
             )

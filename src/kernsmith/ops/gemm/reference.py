@@ -79,4 +79,4 @@ def _widened(array: Array) -> Array:
 def _in_order(array: Array, problem: Problem) -> Array:
     labels = [label for group in (problem.batch, problem.rows, problem.columns) for label in reversed(group)]
     spread = array.reshape([problem.extents[label] for label in labels])
-    return spread.transpose([labels.index(x) for x in problem.out if x in labels]).reshape(problem.result.shape)
+    return spread.transpose([labels.index(x) for x in problem.out if x in labels]).reshape(problem.result.shape).copy()

@@ -42,7 +42,7 @@ class Fma(Loop):
             return [Schedule("fma", 4, n, 4, 4, n, 1) for n in (8 if _words(operator) == 1 else 4, 4)]
         small = [(32, 32, 16, 4, 2), (8, 64, 16, 2, 2), (64, 8, 16, 2, 2)]
         shapes = {
-            1: [(128, 128, 16, 8, 8), (128, 64, 16, 8, 8), (64, 64, 16, 8, 4)],
+            1: [(128, 128, 8, 8, 16), (128, 128, 16, 8, 8), (128, 64, 16, 8, 8), (64, 64, 16, 8, 4)],
             2: [(128, 64, 8, 8, 8), (64, 64, 8, 4, 4)],
         }.get(_words(operator), [(64, 64, 8, 4, 4)])
         return [Schedule("fma", *shape, 2) for shape in (*shapes, *small)] + [Schedule("fma", 8, 8, 4, 1, 1, 1)]

@@ -1,0 +1,139 @@
+"""Matrix products beside PyTorch's, on random data, interleaved, with every output checked. Needs a GPU.
+
+    python benchmarks/gemm.py [SUITE...] [--tune] [--save now.json] [--against before.json]
+
+Device time is that of calls replayed in a CUDA graph. Eager time is the wall time of calls made from Python, back to
+back. In both, calls take turns among enough inputs that none is still in L2.
+"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import torch
+from gemm_results import Row, compare, print_row, print_targets
+from gemm_works import SUITES, Call, Work
+from harness import race, ratio
+
+_ROTATED_BYTES, _MOST_SETS = 150 << 20, 64
+_SAMPLE_S, _SLOW_S = 2e-3, 0.05
+
+Inputs = Sequence[Sequence[torch.Tensor]]
+
+
+def input_sets(work: Work) -> Inputs:
+    first = work.inputs()
+    count = -(-_ROTATED_BYTES // sum(each.nbytes for each in first))
+    return [first, *(work.inputs() for _ in range(min(count, _MOST_SETS) - 1))]
+
+
+def check(work: Work, inputs: Sequence[torch.Tensor], got: torch.Tensor) -> None:
+    wider = {torch.float32: torch.float64, torch.float64: torch.float64, torch.complex64: torch.complex128}
+    exact = work.exact(*(each.to(wider.get(inputs[0].dtype, torch.float32)) for each in inputs))
+    error = float(torch.linalg.vector_norm(got.to(exact.dtype) - exact) / torch.linalg.vector_norm(exact))
+    if not (error <= work.tolerance and got.is_contiguous()):
+        raise SystemExit(f"{work.name}: the error is {error:.2g}, and may be {work.tolerance:.2g}")
+
+
+def eager_timer(call: Call, sets: Inputs, count: int) -> Callable[[], float]:
+    def seconds() -> float:
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        for turn in range(count):
+            call(*sets[turn % len(sets)])
+        torch.cuda.synchronize()
+        return (time.perf_counter() - start) / count
+
+    return seconds
+
+
+def device_timer(call: Call, sets: Inputs, count: int) -> tuple[Callable[[], float], torch.Tensor]:
+    """Also gives the tensor into which the last call writes."""
+    graph, stream = torch.cuda.CUDAGraph(), _capturing_stream
+    start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        call(*sets[0])  # cuBLAS makes a workspace for each stream
+        graph.capture_begin()
+        for turn in range(count):
+            last = call(*sets[turn % len(sets)])
+        graph.capture_end()
+    torch.cuda.synchronize()
+
+    def seconds() -> float:
+        graph.replay()  # keeps the GPU busy while the timed one is queued
+        start.record()
+        graph.replay()
+        stop.record()
+        stop.synchronize()
+        return start.elapsed_time(stop) / 1e3 / count
+
+    return seconds, last
+
+
+def measure(suite: str, work: Work) -> Row:
+    sets = input_sets(work)
+    calls = {"kernsmith": work.ours, **work.peers}
+    once = {name: min(eager_timer(call, sets, 1)() for _ in range(2)) for name, call in calls.items()}
+    if min(once[name] for name in work.peers) > _SLOW_S:  # of several slow ways, only the best is raced
+        calls = {name: calls[name] for name in ("kernsmith", min(work.peers, key=once.__getitem__))}
+    counts = {
+        name: 1 if once[name] > _SLOW_S else len(sets) * max(round(_SAMPLE_S / once[name] / len(sets)), 1)
+        for name in calls
+    }
+    rounds = 7 if max(once[name] for name in calls) < _SLOW_S else 2
+
+    graphs = {name: device_timer(call, sets, counts[name]) for name, call in calls.items()}
+    device = race({name: timer for name, (timer, _) in graphs.items()}, rounds)
+    check(work, sets[-1], graphs["kernsmith"][1])
+    eager = race({name: eager_timer(call, sets, counts[name]) for name, call in calls.items()}, rounds)
+    check(work, sets[0], work.ours(*sets[0]))
+
+    def figures(times: dict[str, list[float]]) -> dict[str, Any]:
+        speedups = {name: ratio(each, times["kernsmith"]) for name, each in times.items() if name != "kernsmith"}
+        return {"seconds": statistics.median(times["kernsmith"]), "speedups": speedups}
+
+    return {"suite": suite, "name": work.name, "flops": work.flops, "device": figures(device), "eager": figures(eager)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"of {', '.join(SUITES)}; by default all")
+    parser.add_argument(
+        "--tune", action="store_true", help="tune each shape first, but for those that are to be untuned"
+    )
+    parser.add_argument("--save", type=Path, help="write the results here")
+    parser.add_argument(
+        "--against", type=Path, help="saved results; any that is now 5%% worse is flagged, and fails the run"
+    )
+    options = parser.parse_args()
+    if unknown := set(options.suites) - SUITES.keys():
+        parser.error(f"no suite {unknown.pop()}")
+    works = [(suite, work) for suite in options.suites or SUITES for work in SUITES[suite](tune=options.tune)]
+    torch.manual_seed(0)
+    with ThreadPoolExecutor(1 if options.tune else 16) as threads:  # only to compile sooner
+        list(threads.map(lambda pair: pair[1].ours(*pair[1].inputs()).shape, works))
+
+    rows = []
+    for suite, work in works:
+        rows.append(measure(suite, work))
+        print_row(rows[-1])
+    print_targets(rows)
+    commit = subprocess.run("git rev-parse --short HEAD".split(), capture_output=True, text=True, check=False).stdout
+    results = {"commit": commit.strip(), "gpu": torch.cuda.get_device_name(), "tuned": options.tune, "rows": rows}
+    if options.save:
+        options.save.write_text(json.dumps(results, indent=1))
+    if options.against and compare(json.loads(options.against.read_text()), results):
+        raise SystemExit(1)
+
+
+_capturing_stream = torch.cuda.Stream()
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,146 @@
+"""The figures that `gemm.py` saves: beside their targets, beside earlier ones, and as a table and a chart.
+
+python benchmarks/gemm_results.py now.json [--against before.json] [--chart chart.svg]
+"""
+
+import argparse
+import json
+import math
+from collections.abc import Mapping, Sequence
+from html import escape
+from pathlib import Path
+from statistics import geometric_mean
+from typing import Any
+
+from harness import report
+
+Row = dict[str, Any]
+
+_REGRESSION = 0.95
+_TITLES = {
+    "plain": "bfloat16, beside cuBLAS",
+    "fused": "silu(A @ B + bias) * R, beside eager PyTorch",
+    "untuned": "Random shapes, beside cuBLAS",
+    "contractions": "Contractions, beside torch.einsum",
+}
+#: The least speed-up of a suite's geometric mean, and of its worst row.
+_SUITE_TARGETS = {"plain": (1.0, 0.85), "fused": (1.3, 0), "untuned": (0.9, 0), "contractions": (1.5, 0.85)}
+#: For rows by the end of their names; the first that fits counts.
+_ROW_TARGETS = {
+    "plain": {"4097×4095×4093": 2.5},
+    "types": {"float8": 0.9, "float64": 0.8},
+    "general": {
+        "4096 float32": 0.85,
+        "complex64": 0.85,
+        "float32": 0.75,
+        "mma.sync": 0.55,
+        "min-plus": 10,
+        "diagonal": 1 / 1.5,
+    },
+}
+
+
+def speedup(row: Row, clock: str = "device") -> float:
+    return next(iter(row[clock]["speedups"].values()))
+
+
+def print_row(row: Row) -> None:
+    device, eager = row["device"], row["eager"]
+    peers = "; ".join(
+        f"{name} {each:.2f}× ({eager['speedups'][name]:.2f}× eager)" for name, each in device["speedups"].items()
+    )
+    rate = row["flops"] / device["seconds"] / 1e12
+    times = f"{device['seconds'] * 1e6:8.1f} µs ({eager['seconds'] * 1e6:.1f} eager) {rate:6.1f} TFLOP/s"
+    print(f"{row['suite']:<12} {row['name']:<33} {times}  {peers}", flush=True)
+
+
+def print_targets(rows: Sequence[Row]) -> None:
+    def line(what: str, chosen: Sequence[Row], summary: Any, target: float) -> None:
+        device, eager = (summary([speedup(row, clock) for row in chosen]) for clock in ("device", "eager"))
+        report(what, f"{device:.3f}× ({eager:.3f}× eager)", f"{target:.3g}×" if target else "", device >= target)
+
+    for suite, (mean, worst) in _SUITE_TARGETS.items():
+        if chosen := [row for row in rows if row["suite"] == suite]:
+            line(f"{suite}: geometric mean", chosen, geometric_mean, mean)
+            line(f"{suite}: worst", chosen, min, worst)
+            if suite == "plain":
+                aligned = [row for row in chosen if row["name"] not in _ROW_TARGETS[suite]]
+                line(f"{suite}: geometric mean without the unaligned shape", aligned, geometric_mean, 0.95)
+    for row in rows:
+        targets = _ROW_TARGETS.get(row["suite"], {})
+        if target := next((target for end, target in targets.items() if row["name"].endswith(end)), 0):
+            line(f"{row['suite']}: {row['name']}", [row], min, target)
+
+
+def compare(before: Mapping[str, Any], now: Mapping[str, Any]) -> bool:
+    """Whether anything regressed. Speed-ups are compared, since they hold from one card to another better than times."""
+    earlier = {(row["suite"], row["name"]): row for row in before["rows"]}
+    pairs = [(earlier[key], row) for row in now["rows"] if (key := (row["suite"], row["name"])) in earlier]
+    changes = [
+        (new, clock, speedup(old, clock), speedup(new, clock)) for old, new in pairs for clock in ("device", "eager")
+    ]
+    worse = [change for change in changes if change[3] < _REGRESSION * change[2]]
+    print(
+        f"{len(pairs)} rows beside those of {before['commit'] or 'an unknown commit'} on {before['gpu']}: {len(worse)} regressions"
+    )
+    for row, clock, old, new in worse:
+        print(f"REGRESSION {row['suite']} {row['name']}, {clock} time: {old:.2f}× -> {new:.2f}×")
+    return bool(worse)
+
+
+def table(rows: Sequence[Row]) -> str:
+    lines = []
+    for suite in dict.fromkeys(row["suite"] for row in rows):
+        lines += ["", f"| {suite} | µs | TFLOP/s | speed-up | eager µs | eager speed-up |", "|---" * 6 + "|"]
+        for row in (row for row in rows if row["suite"] == suite):
+            seconds = row["device"]["seconds"]
+            device, eager = (
+                ", ".join(f"{each:.2f}" for each in row[c]["speedups"].values()) for c in ("device", "eager")
+            )
+            cells = (
+                f"{seconds * 1e6:.1f}",
+                f"{row['flops'] / seconds / 1e12:.1f}",
+                device,
+                f"{row['eager']['seconds'] * 1e6:.1f}",
+                eager,
+            )
+            lines.append(f"| {row['name']} | {' | '.join(cells)} |")
+    return "\n".join(lines)
+
+
+def chart(rows: Sequence[Row]) -> str:
+    """Bars from 1×, on a logarithmic scale, in two columns."""
+    parts, bottoms = [], [10, 10]
+    for index, (suite, title) in enumerate(_TITLES.items()):
+        axis, y = 200 + 450 * (index % 2), bottoms[index % 2] + 22
+        parts.append(f'<text x="{axis - 190}" y="{y}" font-weight="bold">{escape(title)}</text>')
+        for row in (row for row in rows if row["suite"] == suite):
+            y, length = y + 16, 70 * math.log2(speedup(row))
+            colour = "#2a7f62" if length >= 0 else "#c2502e"
+            parts.append(f'<text x="{axis - 190}" y="{y}">{escape(row["name"])}</text>')
+            parts.append(
+                f'<rect x="{axis + min(length, 0):.1f}" y="{y - 10}" width="{max(abs(length), 1):.1f}" height="12" fill="{colour}"/>'
+            )
+            parts.append(f'<text x="{axis + max(length, 0) + 5:.1f}" y="{y}">{speedup(row):.2f}×</text>')
+        bottoms[index % 2] = y + 10
+    head = f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 960 {max(bottoms)}" font-family="sans-serif" font-size="12">'
+    return "\n".join([head, '<rect width="100%" height="100%" fill="white"/>', *parts, "</svg>\n"])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("results", type=Path)
+    parser.add_argument("--against", type=Path, help="earlier results")
+    parser.add_argument("--chart", type=Path, help="an SVG file to write")
+    options = parser.parse_args()
+    results = json.loads(options.results.read_text())
+    print(table(results["rows"]), end="\n\n")
+    print_targets(results["rows"])
+    if options.chart:
+        options.chart.write_text(chart(results["rows"]), encoding="utf-8")
+    if options.against and compare(json.loads(options.against.read_text()), results):
+        raise SystemExit(1)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,178 @@
+"""Where matrix products let their users down."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from products import BF16, LAYOUTS, assert_close, laid_out, values, wide
+
+import kernsmith as ks
+from kernsmith import ops
+from kernsmith.ops.gemm import program
+
+CUDA = pytest.param("cuda", marks=pytest.mark.gpu)
+on_each = pytest.mark.parametrize("backend", ["opencl", CUDA])
+
+
+def data(*shapes, dtype=np.float32):
+    rng = np.random.default_rng(0)
+    return [values(rng, shape, dtype) for shape in shapes]
+
+
+@on_each
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        ((0, 5), (5, 3)),
+        ((3, 0), (0, 5)),
+        ((0, 3, 5), (5, 3)),
+        ((3, 1), (1, 5)),
+        ((1, 7), (7, 1)),
+        ((7,), (2, 7, 3)),
+        ((3, 7), (7,)),
+    ],
+    ids=str,
+)
+def test_dimensions_of_0_and_1_and_vectors_follow_numpy(backend, shapes):
+    a, b = data(*shapes)
+    assert_close(ops.matmul(a, b, backend=backend, epilogue=lambda x: x + 1), wide(a) @ b + 1)
+
+
+@on_each
+def test_an_empty_sum_is_the_neutral_element(backend):
+    assert (ops.matmul(*data((3, 0), (0, 5)), semiring="min_plus", backend=backend) == np.inf).all()
+
+
+@on_each
+def test_one_binary_serves_every_size_of_one_structure(backend, compiles):
+    schedule = ops.Gemm(backend=backend).kernel(*data((33, 33), (33, 33))).default | {"SPLIT_K": 1, "PACK": "none"}
+
+    @settings(max_examples=40)
+    @given(*[st.integers(2, 90)] * 3)
+    def check(m, n, k):
+        a, b = (laid_out(x, "stepped") for x in data((m, k), (k, n)))
+        out = laid_out(np.zeros((m, n), np.float32), "stepped")
+        assert_close(ops.matmul(a, b, out=out, backend=backend, schedule=schedule), wide(a) @ b)
+
+    check()
+    assert len([unit for unit in compiles if "gemm_fma" in unit.symbols]) == 1
+
+
+@on_each
+def test_the_same_shape_at_another_alignment_and_views_that_broadcast_or_overlap(backend):
+    (memory,) = data((400,))
+    for start in (0, 1, 4, 0):
+        a, b = memory[start : start + 192].reshape(12, 16), memory[20 : 20 + 128].reshape(16, 8)
+        assert_close(ops.matmul(a, b, backend=backend), wide(a) @ b)
+    rows = np.broadcast_to(memory[:16], (12, 16))
+    assert_close(ops.matmul(rows, b, backend=backend), wide(rows) @ b)
+
+
+@on_each
+def test_float32_is_not_rounded_to_tf32_unless_asked(backend):
+    a = np.full((64, 64), 1 + 2.0**-13, np.float32)
+    assert np.array_equal(ops.matmul(a, np.eye(64, dtype=np.float32), backend=backend), a)
+    if backend == "cuda":
+        assert (ops.matmul(a, np.eye(64, dtype=np.float32), backend=backend, tf32=True) == 1).all()
+
+
+@on_each
+def test_the_old_result_is_read_only_if_beta_is_not_0(backend):
+    a, b, c = data((12, 16), (16, 8), (12, 8))
+    out = np.full((12, 8), np.nan, np.float32)
+    assert ops.matmul(a, b, beta=0.0, c=out, out=out, backend=backend) is out
+    assert_close(out, wide(a) @ b)
+    for beta in (2.0, 0.5):
+        out[...] = c
+        assert_close(ops.matmul(a, b, beta=beta, out=out, backend=backend), wide(a) @ b + beta * c)
+
+
+@on_each
+def test_padding_is_neutral_under_a_transform_and_in_min_plus(backend):
+    a, b = (abs(x) + 1 for x in data((5, 3), (3, 7), dtype=np.float16))
+    assert_close(ops.matmul(a, b, semiring="min_plus", backend=backend), (wide(a)[:, :, None] + b).min(axis=1))
+    a, b = np.rint(a), np.rint(b)
+    got = ops.matmul(a, b, transform_a=lambda x: x + 1, transform_b=lambda x: 8 - x, backend=backend)
+    assert_close(got, (wide(a) + 1) @ (8 - wide(b)))
+
+
+@on_each
+def test_a_split_sum_gives_the_same_bits_every_time(backend):
+    a, b = data((12, 4000), (4000, 8))
+    first, *others = (ops.matmul(a, b, backend=backend, schedule={"SPLIT_K": 7}) for _ in range(10))
+    assert_close(first, wide(a) @ b)
+    assert all(np.array_equal(first, other) for other in others)
+
+
+@on_each
+def test_out_may_lie_between_an_input_but_not_on_it(backend):
+    whole, b = data((12, 16), (8, 8))
+    before = whole.copy()
+    ops.matmul(whole[:, :8], b, out=whole[:, 8:], backend=backend)
+    assert_close(whole, np.hstack([before[:, :8], wide(before[:, :8]) @ b]))
+    with pytest.raises(ks.ArgumentError, match="out overlaps a"):
+        ops.matmul(whole[:, :8], b, out=whole[:, 4:12], backend=backend)
+    ops.matmul(whole[:, :8], b, out=before[:, :8], backend=backend)  # so that the next call's form is known
+    with pytest.raises(ks.ArgumentError, match="out overlaps a"):
+        ops.matmul(whole[:, :8], b, out=whole[:, :8], backend=backend)
+
+
+def test_offsets_have_64_bits_where_needed(monkeypatch):
+    a, b = data((3, 4, 5), (5, 6, 3))
+    gemm, far_apart = ops.Gemm("abc,cda->db", backend="opencl"), np.lib.stride_tricks.as_strided(a, strides=(2**32, 20, 4))
+    assert "#define INDEX i32" in gemm.kernel(a, b).source()
+    assert "#define INDEX i64" in gemm.kernel(far_apart, b).source()
+    monkeypatch.setattr(program, "_MOST_NARROW", 0)
+    assert_close(gemm(a, b), np.einsum("abc,cda->db", wide(a), b))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("loop", ["fma", "mma", "wgmma"])
+def test_operands_and_results_of_more_than_2_to_the_31_elements(torch, loop):
+    rows = 2**25 + 1000
+    a, b = (torch.randn(n, 64, device="cuda", dtype=torch.float16) for n in (rows, 64))
+    got = ops.matmul(a, b, schedule={"LOOP": loop})
+    for part in (slice(0, 500), slice(-1500, None)):
+        assert_close(got[part].cpu().numpy(), (a[part].double() @ b.double()).cpu().numpy())
+
+
+A, B = data((4, 5), (5, 6))
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: ops.matmul(A, A), r"a of shape \(4, 5\) and b of shape \(4, 5\) cannot be multiplied"),
+        (lambda: ops.matmul(A[:, :1], B), "a has 1 columns, b 5 rows"),
+        (lambda: ops.matmul(np.stack([A] * 2), np.stack([B] * 3)), "a batch axis is both 2 and 3 long"),
+        (lambda: ops.matmul(A, 2.0), "vectors, matrices or batches"),
+        (lambda: ops.matmul(A.tolist(), B), "a is a list, not an array"),
+        (lambda: ops.matmul(A.astype(object), B), "a is a object array"),
+        (lambda: ops.matmul(A, B, out=A), r"out has shape \(4, 5\), and the result \(4, 6\)"),
+        (lambda: ops.matmul(A, B, out=np.broadcast_to(np.zeros(6, np.float32), (4, 6))), "elements of out overlap"),
+        (lambda: ops.matmul(A * 1j, B, out=A @ B), "out holds real numbers, and the result is complex"),
+        (lambda: ops.matmul(A, B, out=A @ B, out_dtype=BF16), "out holds float32, and out_dtype is bfloat16"),
+        (lambda: ops.matmul(A, B, out_dtype="flaot16"), "out_dtype takes a dtype"),
+        (lambda: ops.matmul(A, B, beta=1), "pass c, or out"),
+        (lambda: ops.matmul(A, B, semiring="minplus"), "did you mean min_plus"),
+        (lambda: ops.matmul(A, B, operands=[B[0]]), "no epilogue to take them"),
+        (lambda: ops.matmul(A, B, epilogue=lambda x, y: x + y, operands=B[0]), "operands go in a list"),
+        (
+            lambda: ops.matmul(A, B, epilogue=lambda x, y: x + y, operands=[A[0]]),
+            r"operand0 has shape \(5,\).*\(4, 6\)",
+        ),
+        (lambda: ops.matmul(A, B, backend="c"), "no backend 'c'"),
+        (lambda: ops.matmul(A, B, schedule={"TILE": 4}), "did you mean TILE_"),
+        (lambda: ops.matmul(A, B, schedule={"TILE_M": 5}), "TILE_M is 5, and the fma loop takes 4, 8"),
+        (lambda: ops.contract("ij,kj->ik", A, B), "the index j is both 5 and 6 long"),
+        (lambda: ops.contract("ijk,kl->il", A, B), r'"ijk" names 3 axes, and a has shape \(4, 5\)'),
+        (lambda: ops.contract("ij,jk->iz", A, B), "index z is in neither operand"),
+        (lambda: ops.contract("ij,jk->ii", A, B), "the index i twice"),
+        (lambda: ops.contract("ij,jk,kl->il", A, B), "names 3 operands"),
+        (lambda: ops.contract("i1,1k->ik", A, B), '"i1" is not letters'),
+        (lambda: ops.contract(A, B, "ij,jk"), "subscripts first"),
+    ],
+)
+def test_a_mistake_is_named(call, message):
+    with pytest.raises(ks.UsageError, match=message):
+        call()

@@ -1,0 +1,54 @@
+"""compute-sanitizer on ragged shapes, for each main loop. Run as a script, this file is what it watches."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from products import assert_close, laid_out, values, wide
+
+from kernsmith import ops
+
+#: Each loop's two kinds of pipeline, shared layout and epilogue; and the passes before and after it.
+SCHEDULES = {
+    "fma": [{"STAGES": 2, "TILE_M": 64, "TILE_N": 64}, {"STAGES": 1, "SHARED": "padded", "SPLIT_K": 2, "PACK": "b"}],
+    "mma": [{"STAGES": 3, "TILE_M": 64, "TILE_N": 64}, {"STAGES": 2, "SHARED": "padded", "SPLIT_K": 2, "PACK": "b"}],
+    "wgmma": [
+        {"TILE_M": 128, "TILE_N": 128, "STAGES": 2, "CLUSTER": "m", "STORE": "tma", "SWAP": False},
+        {"TILE_M": 64, "TILE_N": 48, "STAGES": 3, "CLUSTER": "none", "STORE": "direct", "SPLIT_K": 2},
+    ],
+}
+
+
+def multiply(loop):
+    """Host arrays get allocations of exactly their size, so a read past an edge is seen."""
+    rng = np.random.default_rng(0)
+    for (m, n, k), layout in (((136, 200, 328), "rows"), ((131, 77, 203), "columns")):
+        a, b, bias = (values(rng, shape, np.float16) for shape in ((m, k), (k, n), (n,)))
+        for schedule in SCHEDULES[loop]:
+            options = {"schedule": {"LOOP": loop, "SPLIT_K": 1, "PACK": "none"} | schedule, "backend": "cuda"}
+            got = ops.matmul(laid_out(a, layout), b, epilogue=lambda x, bias: x + bias, operands=[bias], **options)
+            assert_close(got, wide(a) @ wide(b) + bias)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
+@pytest.mark.parametrize("loop", SCHEDULES)
+def test_the_sanitizer_finds_nothing(loop, tool):
+    if not (sanitizer := shutil.which("compute-sanitizer")):
+        pytest.skip("compute-sanitizer is not installed")
+    # The driver is asked for parameters until it refuses, which is no error of ours.
+    options = ["--tool", tool, "--error-exitcode", "1", "--report-api-errors", "no"]
+    path = os.pathsep.join([str(Path(__file__).parents[2]), *sys.path])
+    command = [sanitizer, *options, sys.executable, __file__, loop]
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"PYTHONPATH": path}, check=False)
+    assert done.returncode == 0, done.stdout[-6000:] + done.stderr[-2000:]
+    assert "0 errors" in done.stdout
+    assert "Warning" not in done.stdout, done.stdout[-6000:]
+
+
+if __name__ == "__main__":
+    multiply(sys.argv[1])

@@ -1,0 +1,111 @@
+"""Spaces, orders of tiles, tuning and remembering; and that every loop compiles for every architecture."""
+
+import json
+
+import numpy as np
+import pytest
+from products import BF16, E4M3, assert_close, kernel_for, random_schedule, values, wide
+
+import kernsmith as ks
+from kernsmith import ops
+from kernsmith.ops.gemm import choices
+from kernsmith.ops.gemm.orders import ORDERS
+from kernsmith.ops.trace.tape import replay
+
+A, B = (values(np.random.default_rng(0), shape, np.float32) for shape in ((24, 32), (32, 40)))
+
+
+def narrowed(kernel, *conditions):
+    fixed = [f"{name} == {value!r}" for name, value in kernel.default.items() if not any(name in c for c in conditions)]
+    kernel.space = kernel.space.where(fixed, conditions)
+    return kernel
+
+
+@pytest.mark.parametrize("name", ORDERS)
+def test_each_order_visits_each_tile_once(name):
+    for rows, columns in [(1, 1), (1, 9), (7, 3), (8, 8), (19, 27), (33, 16)]:
+        row, column = replay(ORDERS[name], (np.arange(rows * columns), np.array(rows), np.array(columns)))
+        assert sorted(zip(row, column, strict=True)) == list(np.ndindex(rows, columns))
+
+
+def test_an_order_of_ones_own_joins_the_space_and_a_false_one_is_refused():
+    orders = {
+        "backwards": lambda block, rows, columns: (rows - 1 - block // columns, block % columns),
+        "lossy": lambda block, rows, columns: (block % rows, block % columns * 0),
+    }
+    kernel = ops.Gemm(backend="opencl", orders=orders).kernel(A, B)
+    assert {"grouped", "backwards"} < set(kernel.space.parameters["ORDER"])
+    kernel.using(ORDER="backwards")(*kernel.args)
+    assert_close(kernel.args[-1], wide(A) @ B)
+    with pytest.raises(ks.LaunchError, match="lossy does not visit each"):
+        kernel.using(ORDER="lossy")(*kernel.args)
+
+
+def test_ks_tune_checks_and_times_several_launches_on_strided_arrays(tmp_path):
+    gemm, out = ops.Gemm(backend="opencl", epilogue=ops.relu), np.zeros((24, 80), np.float32)[::-1, ::2]
+    kernel = narrowed(gemm.kernel(A[:, ::-1], B, out=out), "SPLIT_K <= 2")
+    options = {"quiet": True, "store": tmp_path, "metrics": {"FLOP/s": "2 * m * n * k / time"}}
+    result = ks.tune(kernel, kernel.args, expect={"out": np.maximum(wide(A[:, ::-1]) @ B, 0)}, **options)
+    assert {(trial.status, trial.verified) for trial in result.trials} == {("ok", True)}
+    assert not out.any()
+    wrong = gemm.reference(A[:, ::-1], B)
+    wrong[3, 5] += 1
+    with pytest.raises(ks.TuningError, match=r"out\[3, 5\]: got"):
+        ks.tune(kernel, kernel.args, expect={"out": wrong}, **options)
+
+
+def test_a_tuned_schedule_is_remembered_and_used(tmp_path, compiles):
+    gemm = ops.Gemm(backend="opencl", tuned=tmp_path / "gemm.json")
+    best = gemm.tune(narrowed(gemm.kernel(A, B), "ORDER in ('row', 'column')")).best
+    (choice,) = json.loads((tmp_path / "gemm.json").read_text())["choices"]
+    assert (choice["config"], choice["verified"]) == (best.config, True)
+    compiles.clear()
+    assert_close(ops.matmul(A, B, backend="opencl", tuned=tmp_path / "gemm.json", tune=True), wide(A) @ B)
+    assert not compiles, "the winner's binary was cached by tuning it"
+
+
+@pytest.mark.parametrize("backend", ["opencl", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_tune_true_tunes_once(backend, cache_dir, monkeypatch):
+    runs, tune = [], choices.tune
+    budget = {"budget": 1} if backend == "opencl" else {}
+    monkeypatch.setattr(choices, "tune", lambda *args: runs.append(tune(*args, **budget)) or runs[-1])
+    a, b = (values(np.random.default_rng(1), (40 if backend == "opencl" else 1000,) * 2, np.float16) for _ in range(2))
+    for _ in range(3):
+        assert_close(ops.matmul(a, b, backend=backend, tune=True), wide(a) @ wide(b))
+    assert len(runs) == 1
+    assert {trial.status for trial in runs[0].trials} == {"ok"}
+    assert (cache_dir / "tuned" / "gemm.json").exists()
+
+
+@pytest.mark.parametrize(
+    ("architecture", "dtype", "loop"),
+    [
+        ("sm_75", np.float16, "fma"),
+        ("sm_80", np.float64, "mma"),
+        ("sm_80", E4M3, "fma"),
+        ("sm_86", np.int8, "mma"),
+        ("sm_89", E4M3, "mma"),
+        ("sm_90", np.complex64, "fma"),
+        ("sm_90", np.float32, "fma"),
+        ("sm_90", BF16, "wgmma"),
+        ("sm_90", E4M3, "wgmma"),
+        ("sm_120", BF16, "mma"),
+    ],
+)
+def test_each_architecture_gets_its_best_loop_and_that_compiles(nvrtc, architecture, dtype, loop):
+    a, bias, rng = np.empty((1024, 1024), dtype), np.empty(1024, np.float32), np.random.default_rng(0)
+    out = np.empty((1024, 1024), dtype if dtype == np.complex64 else BF16)
+    kernel = kernel_for(architecture, ops.Gemm(epilogue=lambda x, bias: x + bias), a, a.T, bias, out=out)
+    assert kernel.default["LOOP"] == loop
+    assert kernel.default in kernel.space
+    for config in (kernel.default, random_schedule(rng, kernel, loop)):
+        for unit in kernel._new_planner().units(config, ()):
+            assert nvrtc.compile(unit, kernel._device.target).image.startswith(b"\x7fELF")
+
+
+def test_every_point_of_a_space_can_be_planned():
+    a, b = np.empty((9, 40, 24, 72), np.float16), np.empty((72, 300, 40), np.float16)
+    kernel = kernel_for("sm_90", ops.Gemm("abcd,deb->eca"), a, b, out=np.empty((300, 24, 9), np.float16))
+    configs, planner = list(kernel.space._some_configs()), kernel._new_planner()
+    assert {config["LOOP"] for config in configs} == {"fma", "mma", "wgmma"}
+    assert all(planner.plan(config, kernel._arguments).plan.launches for config in configs)
