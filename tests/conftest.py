@@ -6,6 +6,7 @@ from hypothesis import settings
 from kernsmith.backends.cuda.compiler import NvrtcCompiler
 from kernsmith.backends.host.compiler import HostCompiler
 from kernsmith.backends.opencl.compiler import OpenCLCompiler
+from kernsmith.ops.gemm.calls import forget_calls
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -37,6 +38,7 @@ def _shared_cache(tmp_path_factory):
 @pytest.fixture
 def cache_dir(tmp_path, monkeypatch):
     """An empty cache."""
+    forget_calls()
     monkeypatch.setenv("KERNSMITH_CACHE_DIR", str(tmp_path / "cache"))
     return tmp_path / "cache"
 

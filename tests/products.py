@@ -90,5 +90,5 @@ def gpu(architecture):
 
 
 def kernel_for(architecture, gemm, a, b, *operands, out):
-    recipe, args = gemm._recipe(a, b, operands, 1, 0, None, out)
+    recipe, args = gemm._recipe(a, b, gemm._epilogue, operands, 1, 0, None, out)
     return GemmKernel(recipe, args, gpu(architecture), ORDERS)

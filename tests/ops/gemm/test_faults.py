@@ -119,7 +119,10 @@ def test_out_may_lie_between_an_input_but_not_on_it(backend):
 
 def test_offsets_have_64_bits_where_needed(monkeypatch):
     a, b = data((3, 4, 5), (5, 6, 3))
-    gemm, far_apart = ops.Gemm("abc,cda->db", backend="opencl"), np.lib.stride_tricks.as_strided(a, strides=(2**32, 20, 4))
+    gemm, far_apart = (
+        ops.Gemm("abc,cda->db", backend="opencl"),
+        np.lib.stride_tricks.as_strided(a, strides=(2**32, 20, 4)),
+    )
     assert "#define INDEX i32" in gemm.kernel(a, b).source()
     assert "#define INDEX i64" in gemm.kernel(far_apart, b).source()
     monkeypatch.setattr(program, "_MOST_NARROW", 0)

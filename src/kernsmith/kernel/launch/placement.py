@@ -11,9 +11,10 @@ from kernsmith.backends.contract import Context, Copier
 from kernsmith.errors import ArgumentError, UsageError
 from kernsmith.kernel.arguments import Arguments
 from kernsmith.kernel.arrays import ArrayView, library_of
+from kernsmith.kernel.launch.tensors import empty_tensors
 
-#: As `Copier.scratch`.
-Scratch: TypeAlias = Callable[[int, Any], tuple[Any, object]]
+#: As `Copier.scratch`, for one size.
+Scratch: TypeAlias = Callable[[Any], tuple[Any, object]]
 
 
 @dataclass(frozen=True)
@@ -29,19 +30,16 @@ class Placement:
     #: The library whose allocator serves workspaces, so that they share its cache and its graphs' pools.
     library: str = ""
 
-    @property
-    def scratch(self) -> Scratch:
+    def scratch(self, nbytes: int) -> Scratch:
         assert self.copier
+        own, current_stream = functools.partial(self.copier.scratch, nbytes), self.current_stream
         if self.library != "torch":
-            return self.copier.scratch
-        torch, own, current_stream = sys.modules["torch"], self.copier.scratch, self.current_stream
-        empty, byte, device = torch.empty, torch.uint8, torch.device("cuda", self.context.info.index)
+            return own
+        torch = sys.modules["torch"]
+        empty = empty_tensors((nbytes,), torch.uint8, torch.device("cuda", self.context.info.index))
 
-        def scratch(nbytes: int, stream: Any) -> tuple[Any, object]:
-            if stream != current_stream(()):
-                return own(nbytes, stream)
-            tensor = empty(nbytes, dtype=byte, device=device)
-            return tensor.data_ptr(), tensor
+        def scratch(stream: Any) -> tuple[Any, object]:
+            return ((tensor := empty()).data_ptr(), tensor) if stream == current_stream(()) else own(stream)
 
         return scratch
 

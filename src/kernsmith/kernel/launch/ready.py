@@ -52,7 +52,7 @@ def make_ready(planned: Planned, arguments: Arguments, placement: Placement) -> 
         starts = [module_for(launch, placement.context).prepare(launch, codes) for launch in launches]
     start = starts[0] if len(starts) == 1 else _in_turn(starts)
     if plan.workspaces:
-        start = staging.with_workspaces(start, placement.scratch, list(plan.workspaces.values()))
+        start = staging.with_workspaces(start, [*map(placement.scratch, plan.workspaces.values())])
 
     hosted = {position: views[position] for position in plan.pointers if not views[position].home}
     if hosted and placement.copier:

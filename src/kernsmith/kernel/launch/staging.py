@@ -50,12 +50,16 @@ def copying(start: Start, copier: Copier, arrays: Mapping[int, ArrayView], plan:
     return run
 
 
-def with_workspaces(start: Start, scratch: Scratch, sizes: Sequence[int]) -> Start:
+def with_workspaces(start: Start, workspaces: Sequence[Scratch]) -> Start:
     """Their words follow the arguments'. Each call has its own, so calls may overlap."""
 
     def run(stream: Any, words: Sequence[Any]) -> None:
-        owned = [scratch(nbytes, stream) for nbytes in sizes]
-        start(stream, [*words, *[word for word, _ in owned]])
+        words, owners = list(words), []
+        for scratch in workspaces:
+            word, owner = scratch(stream)
+            words.append(word)
+            owners.append(owner)
+        start(stream, words)
 
     return run
 

@@ -1,5 +1,7 @@
 """Running a recipe. The first call on arrays of some form plans and builds; later ones allocate and launch."""
 
+import functools
+import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -34,7 +36,7 @@ class Manner(NamedTuple):
 
     @property
     def file(self) -> Path:
-        return self.tuned or choices.default_file()
+        return self.tuned.absolute() if self.tuned else choices.default_file()
 
 
 class Call(Dispatcher):
@@ -43,6 +45,7 @@ class Call(Dispatcher):
     def __init__(self, recipe: Recipe, manner: Manner) -> None:
         super().__init__("gemm")
         self._recipe, self._manner = recipe, manner
+        _calls.add(self)
 
     def kernel(self, args: Sequence[Any], device: int | str | None) -> GemmKernel:
         arguments = Arguments(self._name, args)
@@ -104,17 +107,11 @@ class Call(Dispatcher):
         return config
 
 
-_calls: dict[tuple[Recipe, Manner], Call] = {}
-
-
-def call_for(recipe: Recipe, manner: Manner) -> Call:
-    if (call := _calls.get((recipe, manner))) is None:
-        if len(_calls) >= _MOST_REMEMBERED:
-            _calls.clear()
-        call = _calls[recipe, manner] = Call(recipe, manner)
-    return call
+call_for = functools.lru_cache(maxsize=_MOST_REMEMBERED)(Call)
+_calls: weakref.WeakSet[Call] = weakref.WeakSet()
 
 
 def forget_calls() -> None:
     """So that each takes up a schedule that has just been tuned."""
-    _calls.clear()
+    for call in list(_calls):
+        call._forget()

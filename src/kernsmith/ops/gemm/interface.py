@@ -1,5 +1,7 @@
 """`Gemm`, `matmul` and `contract`."""
 
+import functools
+import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -8,14 +10,14 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from kernsmith import values
-from kernsmith.errors import UsageError
+from kernsmith.errors import UsageError, hint
 from kernsmith.kernel.arguments import Arguments
 from kernsmith.ops.gemm import calls, choices, reference
 from kernsmith.ops.gemm.calls import Manner
 from kernsmith.ops.gemm.kernel import GemmKernel
 from kernsmith.ops.gemm.orders import Order, traced
 from kernsmith.ops.gemm.problem import bind
-from kernsmith.ops.gemm.recipe import Recipe, form_of, side_of
+from kernsmith.ops.gemm.recipe import COMPOUND, Recipe, form_of, side_of
 from kernsmith.ops.gemm.semirings import Semiring
 from kernsmith.ops.trace.symbolic import checked_dtype
 from kernsmith.ops.trace.tape import trace
@@ -25,7 +27,8 @@ if TYPE_CHECKING:
 
 Function: TypeAlias = Callable[..., Any]
 _NUMBERS = (int, float, complex, np.generic)
-_AS_USUAL = Manner()
+_ONE, _ZERO = 1, 0
+_MOST_REMEMBERED = 256
 
 
 class Gemm:
@@ -74,29 +77,31 @@ class Gemm:
         self._subscripts, self._semiring, self._epilogue, self._tf32 = subscripts, semiring, epilogue, bool(tf32)
         self._transforms, self._device = (transform_a, transform_b, transform_c), device
         self._out_dtype = None if out_dtype is None else checked_dtype(out_dtype, "out_dtype")
-        is_usual = not (backend or tune or tuned or schedule or orders)
-        self._manner = _AS_USUAL if is_usual else _manner(backend, tune, tuned, schedule, orders)
+        self._manner = _manner(backend, tune, tuned, schedule, orders)
+        self._loads_plainly = transform_a is None and transform_b is None
+        self._usual_calls: dict[object, calls.Call] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_usual_calls": {}}
 
     def __call__(
         self, a: Any, b: Any, *operands: Any, alpha: Any = 1, beta: Any = 0, c: Any = None, out: Any = None
     ) -> Any:
         """The result, on the caller's current stream. With `beta` and no `c`, C is `out` as it was."""
-        recipe, args = self._recipe(a, b, operands, alpha, beta, c, out)
-        result = calls.call_for(recipe, self._manner)(*args, device=self._device)
-        return result if out is None else out
+        return self._run(a, b, self._epilogue, operands, alpha, beta, c, out)
 
     def kernel(
         self, a: Any, b: Any, *operands: Any, alpha: Any = 1, beta: Any = 0, c: Any = None, out: Any = None
     ) -> GemmKernel:
         """This call as a kernel, with its `space`, `source()` and `args`: `ks.tune(kernel, kernel.args)`."""
-        recipe, args = self._recipe(a, b, operands, alpha, beta, c, out)
+        recipe, args = self._recipe(a, b, self._epilogue, operands, alpha, beta, c, out)
         return calls.Call(recipe, self._manner).kernel(args, self._device)
 
     def reference(
         self, a: Any, b: Any, *operands: Any, alpha: Any = 1, beta: Any = 0, c: Any = None, out: Any = None
     ) -> Any:
         """This call's result by NumPy, in double precision. `out` is only read."""
-        recipe, args = self._recipe(a, b, operands, alpha, beta, c, out)
+        recipe, args = self._recipe(a, b, self._epilogue, operands, alpha, beta, c, out)
         problem = bind(recipe, Arguments("gemm", args))
         parts = reference.evaluate(problem, args)
         return calls.WRAPPERS[problem.result.form[0]](*parts) if len(parts) > 1 else parts[0]
@@ -109,10 +114,49 @@ class Gemm:
         calls.forget_calls()
         return result
 
+    def _run(
+        self,
+        a: Any,
+        b: Any,
+        epilogue: Function | None,
+        operands: Sequence[Any],
+        alpha: Any,
+        beta: Any,
+        c: Any,
+        out: Any,
+    ) -> Any:
+        """A short product takes less time than making its recipe. Most calls differ only in their epilogue's tape."""
+        args = (a, b, *operands)
+        if (
+            alpha is _ONE
+            and beta is _ZERO
+            and out is None
+            and self._loads_plainly
+            and COMPOUND.isdisjoint(map(type, args))
+        ):
+            key = (epilogue is not None and trace("the epilogue", epilogue, len(args) - 1), len(args))
+            if (call := self._usual_calls.get(key)) is None:
+                if len(self._usual_calls) == _MOST_REMEMBERED:
+                    self._usual_calls.clear()
+                recipe = self._recipe(a, b, epilogue, operands, alpha, beta, c, out)[0]
+                call = self._usual_calls[key] = calls.call_for(recipe, self._manner)
+            return call(*args, device=self._device)
+        recipe, listed = self._recipe(a, b, epilogue, operands, alpha, beta, c, out)
+        result = calls.call_for(recipe, self._manner)(*listed, device=self._device)
+        return result if out is None else out
+
     def _recipe(
-        self, a: Any, b: Any, operands: Sequence[Any], alpha: Any, beta: Any, c: Any, out: Any
+        self,
+        a: Any,
+        b: Any,
+        epilogue: Function | None,
+        operands: Sequence[Any],
+        alpha: Any,
+        beta: Any,
+        c: Any,
+        out: Any,
     ) -> tuple[Recipe, list[Any]]:
-        (of_a, of_b, of_c), epilogue = self._transforms, self._epilogue
+        of_a, of_b, of_c = self._transforms
         if operands and epilogue is None:
             raise UsageError("there are operands, and no epilogue to take them: epilogue=lambda acc, bias: acc + bias")
         args: list[Any] = []
@@ -134,10 +178,14 @@ class Gemm:
         return recipe, args
 
 
+_remembered = functools.lru_cache(maxsize=_MOST_REMEMBERED)(Gemm)
+
+
 def matmul(
     a: Any,
     b: Any,
     *,
+    epilogue: Function | None = None,
     operands: Sequence[Any] = (),
     alpha: Any = 1,
     beta: Any = 0,
@@ -149,9 +197,17 @@ def matmul(
 
     >>> matmul(x, w, epilogue=lambda acc, bias: ks.ops.relu(acc + bias), operands=[bias])
     """
-    if not isinstance(operands, tuple | list) or hasattr(operands, "_fields"):
+    if type(operands) not in (tuple, list):
         raise UsageError("operands go in a list: operands=[bias]")
-    return Gemm(**options)(a, b, *operands, alpha=alpha, beta=beta, c=c, out=out)
+    try:
+        gemm = _remembered(**options)
+    except TypeError:  # such as a schedule, which cannot be a key; or an unknown keyword
+        for name in options.keys() - (known := inspect.signature(Gemm).parameters):
+            raise UsageError(
+                f"matmul has no option {name}{hint(name, [*known, 'operands', 'alpha', 'beta', 'out'])}"
+            ) from None
+        gemm = Gemm(**options)
+    return gemm._run(a, b, epilogue, operands, alpha, beta, c, out)
 
 
 def contract(subscripts: str, a: Any, b: Any, **options: Any) -> Any:
@@ -176,5 +232,5 @@ def _manner(backend: str | None, tune: bool, tuned: Any, schedule: Any, orders: 
         fixed = tuple((name, values.normalise(value)) for name, value in (schedule or {}).items())
     except TypeError as error:
         raise UsageError(f"schedule: {error}") from None
-    file = Path(tuned).expanduser().absolute() if tuned else None
+    file = Path(tuned).expanduser() if tuned else None
     return Manner(backend, bool(tune), fixed, tuple(traced(orders).items()) if orders else (), file)

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 from kernsmith.dtypes import DType
 from kernsmith.errors import UsageError
 from kernsmith.ops.gemm.layouts import Diagonal, Dual, Layout, Split
@@ -16,7 +18,9 @@ _PAIRS = {Split: ("split", 2), Dual: ("dual", 2)}
 
 #: A, B or C: the forms of the matrix and of its transform's other operands, and the transform.
 Side: TypeAlias = tuple[tuple[Form, ...], Tape | None]
-_PLAIN_SIDE: Side = ((PLAIN,), None)
+PLAIN_SIDE: Side = ((PLAIN,), None)
+#: The types of operands whose form is not plain.
+COMPOUND = frozenset({*_PAIRS, Diagonal, Layout, complex, np.complex64, np.complex128})
 
 
 class Recipe(NamedTuple):
@@ -38,7 +42,9 @@ class Recipe(NamedTuple):
 
 def form_of(operand: Any, arguments: list[Any]) -> Form:
     """Adds the operand's arrays and numbers to `arguments`."""
-    kind = type(operand)
+    if (kind := type(operand)) not in COMPOUND:
+        arguments.append(operand)
+        return PLAIN
     if kind in _PAIRS:
         arguments += operand
         return _PAIRS[kind]
@@ -49,17 +55,14 @@ def form_of(operand: Any, arguments: list[Any]) -> Form:
         arguments += operand.arrays
         shape, count = tuple(map(int, operand.shape)), len(operand.arrays)
         return "layout", count, shape, trace("a layout's element", operand.element, len(shape), count)
-    if isinstance(operand, complex):
-        arguments += (operand.real, operand.imag)
-        return _PAIRS[Split]
-    arguments.append(operand)
-    return PLAIN
+    arguments += (operand.real, operand.imag)
+    return _PAIRS[Split]
 
 
 def side_of(role: str, given: Any, transform: Callable[..., Any] | None, arguments: list[Any]) -> Side:
     if transform is None:
         form = form_of(given, arguments)
-        return _PLAIN_SIDE if form is PLAIN else ((form,), None)
+        return PLAIN_SIDE if form is PLAIN else ((form,), None)
     parts = given if type(given) is tuple else (given,)
     if not parts:
         raise UsageError(f"{role} is an empty tuple")

@@ -14,6 +14,7 @@ from kernsmith.dtypes import DType
 from kernsmith.errors import ArgumentError, DeviceError, UsageError, hint
 from kernsmith.kernel.arguments import Arguments
 from kernsmith.kernel.arrays import library_of
+from kernsmith.kernel.launch.tensors import empty_tensors
 
 BACKENDS = ("cuda", "opencl")
 
@@ -51,8 +52,8 @@ def allocator(arguments: Arguments, shape: tuple[int, ...], dtype: DType) -> All
     library = library_of(type(views[0].value)) if views else ""
     if library == "torch":
         torch = sys.modules["torch"]
-        empty, kind, device = torch.empty, getattr(torch, dtype.name), views[0].value.device
-        return Allocator(lambda stream: empty(shape, dtype=kind, device=device), torch.Tensor.data_ptr)
+        empty = empty_tensors(shape, getattr(torch, dtype.name), views[0].value.device)
+        return Allocator(lambda stream: empty(), torch.Tensor.data_ptr)
     if library == "cupy":
         return Allocator(
             functools.partial(_cupy_empty, views[0].value.device, shape, dtype), lambda array: array.data.ptr

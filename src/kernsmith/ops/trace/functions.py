@@ -63,7 +63,7 @@ def relu(x: Any) -> Any:
 
 
 def silu(x: Any) -> Any:
-    return apply("multiply", x, apply("sigmoid", x))
+    return x * apply("sigmoid", x)
 
 
 def gelu(x: Any, approximate: str = "none") -> Any:

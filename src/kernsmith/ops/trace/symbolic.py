@@ -56,7 +56,10 @@ def apply(operation: str, *args: Any) -> Any:
 
 
 def _binary(operation: str) -> tuple[Any, Any]:
-    return (lambda self, other: apply(operation, self, other)), (lambda self, other: apply(operation, other, self))
+    def forward(self: "Symbolic", other: Any) -> Any:
+        return (other if isinstance(other, Symbolic) and other.rank else self).perform(operation, (self, other))
+
+    return forward, lambda self, other: apply(operation, other, self)
 
 
 def _unary(operation: str) -> Any:

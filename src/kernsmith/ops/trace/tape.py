@@ -26,10 +26,13 @@ class Symbol(Symbolic):
 
     def perform(self, operation: str, args: Sequence[Any]) -> "Symbol":
         steps = self._steps
-        if len(steps) > MAX_STEPS:
+        step: list[Any] = [operation]
+        if (number := len(steps)) > MAX_STEPS:
             raise UsageError(f"it has over {MAX_STEPS:,} operations")
-        steps.append((operation, *[_term(arg, steps) for arg in args]))
-        return Symbol(steps, len(steps) - 1)
+        for arg in args:
+            step.append(arg._number if type(arg) is Symbol and arg._steps is steps else _term(arg, steps))
+        steps.append(tuple(step))
+        return Symbol(steps, number)
 
     def __round__(self) -> Any:
         return apply("rint", self)
@@ -60,9 +63,12 @@ def trace(role: str, function: Callable[..., Any], inputs: int, tables: int = 0,
     symbols = [(Symbol if number < inputs else Table)(steps, number) for number in range(len(steps))]
     try:
         returned = function(*symbols)
-        if results > 1 and not (isinstance(returned, tuple) and len(returned) == results):
+        if results == 1:
+            steps.append(("return", _term(returned, steps)))
+        elif isinstance(returned, tuple) and len(returned) == results:
+            steps.append(("return", *[_term(each, steps) for each in returned]))
+        else:
             raise UsageError(f"it must return {results} values")
-        steps.append(("return", *[_term(each, steps) for each in (returned if results > 1 else (returned,))]))
     except (UsageError, TypeError, AttributeError) as error:
         raise _untraceable(role, function, len(symbols), error) from error
     return tuple(steps[len(symbols) :])

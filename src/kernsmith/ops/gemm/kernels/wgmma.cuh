@@ -7,6 +7,7 @@
 // One thread produces. Each consumer warpgroup owns PART_M rows of the tile. A block stays on its multiprocessor and
 // takes tile after tile, so the ring fills for the next while the last is stored. In a cluster of two, each block
 // fetches half of the operand that both need, and multicasts it. K is counted in tiles of 128 bytes.
+// Where two blocks fit on a multiprocessor, one multiplies while the other stores.
 
 #include "work.cl"
 #if BY_BOXES
@@ -17,6 +18,11 @@
 
 constexpr int CLUSTER = CLUSTER_M * CLUSTER_N, CONSUMERS = TILE_M / PART_M, SLABS = PART_M / 64;
 constexpr int A_BYTES = TILE_M * 128, STAGE_BYTES = A_BYTES + TILE_N * 128, WARP_BYTES = BY_BOXES ? 4096 : 2048;
+
+// Every thread starts with an equal share of the registers, and the producer's warpgroup hands most of its own on.
+constexpr int SHARE = 65536 / (THREADS * BLOCKS_PER_SM) / 8 * 8, PRODUCER_REGISTERS = SHARE == 168 ? 40 : 32;
+constexpr int CONSUMER_REGISTERS = (SHARE + (SHARE - PRODUCER_REGISTERS) / CONSUMERS) / 8 * 8;
+constexpr bool MOVES_REGISTERS = SHARE < 256;
 
 struct Ring {
   u32 tiles, barriers, stage, parity;
@@ -149,10 +155,10 @@ KERNEL gemm_wgmma(KERNEL_PARAMETERS) {
   if (CLUSTER > 1) cluster_barrier(); else BARRIER();
 
   if (warp >= 4 * CONSUMERS) {
-    if constexpr (CONSUMERS > 1) give_up_registers<CONSUMERS == 2 ? 40 : 32>();
+    if constexpr (MOVES_REGISTERS) give_up_registers<PRODUCER_REGISTERS>();
     if (warp == 4 * CONSUMERS && elected()) produce(ARGUMENTS, a_map, b_map, ring, rank);
   } else {
-    if constexpr (CONSUMERS > 1) take_registers<CONSUMERS == 2 ? 232 : 160>();
+    if constexpr (MOVES_REGISTERS) take_registers<CONSUMER_REGISTERS>();
     const u32 row = warp / 4 * PART_M;
     u8* const patch = patches + warp * WARP_BYTES;
     u32 turn = 0;

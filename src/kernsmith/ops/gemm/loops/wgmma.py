@@ -1,5 +1,6 @@
 """Hopper's loop, `wgmma.cuh`: the copy engine feeds warpgroups. What it cannot reach is packed first."""
 
+import itertools
 import math
 from dataclasses import replace
 
@@ -37,6 +38,11 @@ def _cluster(schedule: Schedule) -> tuple[int, int]:
     return 1 + (schedule.cluster == "m"), 1 + (schedule.cluster == "n")
 
 
+def _room(device: DeviceInfo, per_sm: int) -> int:
+    """The shared bytes for each of so many blocks. The driver takes 1 KiB from each."""
+    return (device.max_shared_bytes + 1024) // per_sm - 1024
+
+
 class Wgmma(Loop):
     def limits(self, operator: Operator, device: DeviceInfo) -> Limits | None:
         if generation(device) != 90 or not operator.is_real_product or operator.a.dtype.name not in _TYPES:
@@ -55,17 +61,29 @@ class Wgmma(Loop):
         return Limits({**values, **choices}, "(TILE_M // PART_M + 1) * 128", shared_bytes, rules)
 
     def presets(self, operator: Operator, device: DeviceInfo) -> list[Schedule]:
-        shapes = [(128, n, 64, False) for n in (256, 192, 128, 64)] + [(64, n, 64, False) for n in (256, 128, 64, 32)]
-        shapes += [(256, 128, 128, False), (256, 64, 128, False), (128, 32, 64, False), (128, 96, 64, False)]
-        shapes += [(m, n, 64, True) for m in (64, 128) for n in (16, 32)]
+        shapes = [(m, n, 64, False) for m in (64, 128) for n in (32, 64, 80, 96, 128, 160, 192, 256)]
+        shapes += [(192, n, 64, False) for n in (64, 96, 128, 192)] + [
+            (256, n, 128, False) for n in (32, 64, 96, 128, 192)
+        ]
+        shapes += [
+            (128, 128, 128, False),
+            (128, 224, 64, False),
+            *((m, n, 64, True) for m in (64, 128) for n in (16, 32)),
+        ]
         found = []
-        for m, n, part, swap in shapes:
+        for (m, n, part, swap), per_sm in itertools.product(shapes, (1, 2)):
             store = "tma" if n % 64 == 0 and not swap else "direct"
-            room = device.max_shared_bytes - m // part * (16384 if store == "tma" else 8192)
+            room = _room(device, per_sm) - m // part * (16384 if store == "tma" else 8192)
             stages = min(room // ((m + n) * _LINE_BYTES + 16), 12)
             base = Schedule("wgmma", m, n, _LINE_BYTES // operator.a.itemsize, part, n, stages, swap=swap, store=store)
-            found += [replace(base, cluster=cluster) for cluster in ("none", "m", "n")]
+            if per_sm == 1 or (stages > 2 and self.blocks_per_sm(operator, base, device) == 2):
+                found += [replace(base, cluster=cluster) for cluster in ("none", "m", "n")]
         return found
+
+    def blocks_per_sm(self, operator: Operator, schedule: Schedule, device: DeviceInfo) -> int:
+        sums = schedule.part_m * schedule.tile_n // 128 * (1 + _promotes(operator))
+        has_registers = sums <= {1: 128, 2: 48}.get(schedule.tile_m // schedule.part_m, 0)
+        return 1 + (has_registers and self.resources(operator, schedule, device)[1] <= _room(device, 2))
 
     def cycles(self, operator: Operator, schedule: Schedule, tiles: int) -> float:
         s, (along_m, along_n) = schedule, _cluster(schedule)
@@ -106,10 +124,10 @@ class Wgmma(Loop):
         _print_instruction(program, operator, s.tile_n, transposes)
         _print_result(program, flat, s)
 
-        cluster = along_m * along_n
-        blocks = min(units, setting.device.compute_units // cluster) * cluster
+        cluster, per_sm = along_m * along_n, self.blocks_per_sm(operator, s, setting.device)
+        blocks = min(units, per_sm * setting.device.compute_units // cluster) * cluster
         resources = self.resources(operator, s, setting.device)
-        return program.launch("wgmma.cuh", blocks, *resources, cluster=cluster, uses="hopper.cuh")
+        return program.launch("wgmma.cuh", blocks, *resources, per_sm, cluster, uses="hopper.cuh")
 
 
 def _operands(problem: Problem) -> list[Reach | None]:
