@@ -125,7 +125,7 @@ def main() -> None:
         rows.append(measure(suite, work))
         print_row(rows[-1])
     print_targets(rows)
-    commit = subprocess.run("git rev-parse --short HEAD".split(), capture_output=True, text=True, check=False).stdout
+    commit = subprocess.run(["git", "rev-parse", "--short", "HEAD"], capture_output=True, text=True, check=False).stdout
     results = {"commit": commit.strip(), "gpu": torch.cuda.get_device_name(), "tuned": options.tune, "rows": rows}
     if options.save:
         options.save.write_text(json.dumps(results, indent=1))

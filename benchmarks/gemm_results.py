@@ -73,16 +73,14 @@ def print_targets(rows: Sequence[Row]) -> None:
 
 
 def compare(before: Mapping[str, Any], now: Mapping[str, Any]) -> bool:
-    """Whether anything regressed. Speed-ups are compared, since they hold from one card to another better than times."""
+    """Whether anything regressed. Speed-ups are compared, which hold from card to card better than times."""
     earlier = {(row["suite"], row["name"]): row for row in before["rows"]}
     pairs = [(earlier[key], row) for row in now["rows"] if (key := (row["suite"], row["name"])) in earlier]
     changes = [
         (new, clock, speedup(old, clock), speedup(new, clock)) for old, new in pairs for clock in ("device", "eager")
     ]
     worse = [change for change in changes if change[3] < _REGRESSION * change[2]]
-    print(
-        f"{len(pairs)} rows beside those of {before['commit'] or 'an unknown commit'} on {before['gpu']}: {len(worse)} regressions"
-    )
+    print(f"{len(pairs)} rows beside {before['commit'] or 'earlier ones'} on {before['gpu']}: {len(worse)} regressions")
     for row, clock, old, new in worse:
         print(f"REGRESSION {row['suite']} {row['name']}, {clock} time: {old:.2f}× -> {new:.2f}×")
     return bool(worse)
@@ -118,12 +116,11 @@ def chart(rows: Sequence[Row]) -> str:
             y, length = y + 16, 70 * math.log2(speedup(row))
             colour = "#2a7f62" if length >= 0 else "#c2502e"
             parts.append(f'<text x="{axis - 190}" y="{y}">{escape(row["name"])}</text>')
-            parts.append(
-                f'<rect x="{axis + min(length, 0):.1f}" y="{y - 10}" width="{max(abs(length), 1):.1f}" height="12" fill="{colour}"/>'
-            )
+            left, width = axis + min(length, 0), max(abs(length), 1)
+            parts.append(f'<rect x="{left:.1f}" y="{y - 10}" width="{width:.1f}" height="12" fill="{colour}"/>')
             parts.append(f'<text x="{axis + max(length, 0) + 5:.1f}" y="{y}">{speedup(row):.2f}×</text>')
         bottoms[index % 2] = y + 10
-    head = f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 960 {max(bottoms)}" font-family="sans-serif" font-size="12">'
+    head = f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 960 {max(bottoms)}" style="font: 12px sans-serif">'
     return "\n".join([head, '<rect width="100%" height="100%" fill="white"/>', *parts, "</svg>\n"])
 
 

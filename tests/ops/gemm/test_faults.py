@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from products import BF16, LAYOUTS, assert_close, laid_out, values, wide
+from products import BF16, assert_close, laid_out, values, wide
 
 import kernsmith as ks
 from kernsmith import ops
@@ -85,6 +85,12 @@ def test_the_old_result_is_read_only_if_beta_is_not_0(backend):
     for beta in (2.0, 0.5):
         out[...] = c
         assert_close(ops.matmul(a, b, beta=beta, out=out, backend=backend), wide(a) @ b + beta * c)
+
+
+@pytest.mark.gpu
+def test_a_ragged_result_is_scaled_in_place_once():
+    a, b, c = data((1500, 64), (64, 2008), (1500, 2008), dtype=np.float16)
+    assert_close(ops.matmul(a, b, beta=2, out=c.copy(), backend="cuda"), wide(a) @ wide(b) + 2 * wide(c))
 
 
 @on_each

@@ -14,7 +14,7 @@ from kernsmith.errors import UsageError
 from kernsmith.ops.gemm.fields import Source, Tensor, runs
 from kernsmith.ops.gemm.kernel import GemmKernel
 from kernsmith.ops.gemm.problem import Problem
-from kernsmith.ops.gemm.schedule import Schedule
+from kernsmith.ops.gemm.schedule import IDLE, Schedule
 from kernsmith.ops.gemm.stages import arranged
 from kernsmith.select.choice import Case, Choice, distance
 from kernsmith.select.table import Choices
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 SHIPPED = Path(__file__).with_name("tuned_sm90.json")
 _NEIGHBOURS = 4
+_SIMILAR, _BENEFIT = 8.0, 0.96  # the product of the sizes' ratios; and what an estimate is then multiplied by
 _BUDGET = 48
 _SUBJECT = Case("gemm", "", {}, "", "", (), {})
 
@@ -49,9 +50,22 @@ def tuned_for(kernel: GemmKernel, file: Path, shipped: bool = True) -> Config | 
 
 
 def likeliest(kernel: GemmKernel, file: Path) -> list[tuple[float, Schedule]]:
+    """By their estimates. What won on a similar problem is a candidate, and has the benefit of the doubt."""
     case = case_of(kernel)
-    near = [schedule for path in (file, SHIPPED) for _, schedule in _nearest(kernel, case, path)[:_NEIGHBOURS]]
-    return kernel._ranked(more=[replace(schedule, split_k=1) for schedule in near])
+    near = [
+        (distance(choice.case, case), _tiling(s))
+        for path in (file, SHIPPED)
+        for choice, s in _nearest(kernel, case, path)
+    ]
+    favoured = {tiling for far, tiling in near if not far.labels and far.ratio <= _SIMILAR}
+    ranked = kernel._ranked(more=[tiling for far, tiling in near if far.ratio <= _SIMILAR])
+    weighed = ((cycles * (_BENEFIT if _tiling(each) in favoured else 1), each) for cycles, each in ranked)
+    return sorted(weighed, key=lambda pair: pair[0])
+
+
+def _tiling(schedule: Schedule) -> Schedule:
+    """Without what the estimate chooses anew for each problem."""
+    return replace(schedule, split_k=1, pack="none", lead_m="out", lead_n="out", lead_k="a")
 
 
 def tune(kernel: GemmKernel, file: Path, **options: Any) -> "Result":
@@ -62,7 +76,7 @@ def tune(kernel: GemmKernel, file: Path, **options: Any) -> "Result":
 
     ranked = likeliest(kernel, file)
     prior = Recording("gemm", "estimate", [Entry(each.config, "ok", cycles, {}, None) for cycles, each in ranked])
-    defaults = {"budget": _BUDGET, "prior": prior, "quiet": True}
+    defaults: dict[str, Any] = {"budget": _BUDGET, "prior": prior, "quiet": True}
     if not options.keys() & {"expect", "check"}:
         defaults |= {"expect": Baseline(ranked[0][1].config), "rtol": _tolerance(kernel._problem)}
     result = tune(kernel, kernel.args, device=kernel._device.index, **defaults | options)
@@ -110,14 +124,14 @@ def case_of(kernel: GemmKernel) -> Case:
         else digest(repr(operator.semiring._key), operator.a.lanes, operator.b.lanes)[:8]
     )
     functions = (recipe.a[1], recipe.b[1], recipe.epilogue, recipe.c)
-    ordered = arranged(problem, Schedule("", 0, 0, 0, 0, 0, 0))
+    ordered = arranged(problem, IDLE)
     sources = [(ordered.a.largest(problem.extents)), ordered.b.largest(problem.extents), ordered.sinks[0]]
     key = problem.sizes | {
         "layout": ",".join(_layout(source, ordered) for source in sources),
         "semiring": semiring + "_tf32" * operator.tf32,
         "functions": digest(repr(functions))[:8] if any(functions) else "none",
     }
-    types: Sequence[str] = [operator.a.dtype.name, problem.sinks[0].kind.dtype.name]
+    types: Sequence[str] = [_class_of(operator.a.dtype), _class_of(problem.sinks[0].kind.dtype)]
     return replace(
         _SUBJECT,
         backend=device.backend,
@@ -126,6 +140,11 @@ def case_of(kernel: GemmKernel) -> Case:
         dtypes=tuple(types),
         key=key,
     )
+
+
+def _class_of(dtype: dtypes.DType) -> str:
+    """Floats of one size run alike."""
+    return f"float{8 * dtype.itemsize}" if dtypes.is_float(dtype) else dtype.name
 
 
 def _layout(source: Source | None, problem: Problem) -> str:

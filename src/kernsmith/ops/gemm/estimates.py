@@ -1,116 +1,118 @@
 """A rough model of a schedule's time: enough to pick a sensible one at once, and to start a search.
 
-It counts cycles of a large GPU. Only the order of its answers is used.
+It counts cycles of a large GPU, and only the order of its answers is used. Its constants, and those of Hopper's loop,
+are a least-squares fit to 2,700 timings of random products on an H200.
 """
 
+import functools
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from kernsmith.backends.contract import DeviceInfo
+from kernsmith.dtypes import Array
 from kernsmith.expression import ceil_div
-from kernsmith.ops.gemm.fields import Field, Tensor, runs
+from kernsmith.ops.gemm.fields import Field
 from kernsmith.ops.gemm.indices import Labels
 from kernsmith.ops.gemm.loops import LOOPS
+from kernsmith.ops.gemm.loops.costs import SECTOR, Access, Tilings, slowest
 from kernsmith.ops.gemm.loops.loop import is_k_major
-from kernsmith.ops.gemm.loops.tensor_maps import flattened
 from kernsmith.ops.gemm.passes import Pass
-from kernsmith.ops.gemm.problem import Problem
+from kernsmith.ops.gemm.problem import Operator, Problem
 from kernsmith.ops.gemm.schedule import COMMON, Schedule
 from kernsmith.ops.gemm.spaces import common_values
 from kernsmith.ops.gemm.stages import arranged, packed
-from kernsmith.ops.gemm.views import widest_vector
 
-_BYTES_A_CYCLE = 15  # from memory, for each multiprocessor
-_LAUNCH_CYCLES = 3000
-_SECTOR_BYTES = 32
+_BYTES_A_CYCLE = 18  # from memory, for each multiprocessor
+_SATURATING = 0.136  # the share of multiprocessors that can draw all of that
+_SCRAPS_READ = 12.1  # what each contiguous piece costs beyond its bytes, in sectors
+_SCRAPS_WRITTEN = 1.99
+_LAUNCH_CYCLES = 1720.0
+_PACK_CYCLES = 4670.0
+_PACK_TRAFFIC = 2.1  # times the operand's bytes
+_FINISH_CYCLES = 2780.0
+_FINISH_TRAFFIC = 0.448  # times the partial sums' bytes
+_SHARPNESS = 1.65
+
+_SPLITS = np.array([COMMON["SPLIT_K"]])
 _MOST_WORKSPACE_BYTES = 4 << 30  # packed without need
+_KEPT = 12  # for each way to arrange the problem
 
 
-def ranked(problem: Problem, device: DeviceInfo, shapes: Iterable[Schedule]) -> list[tuple[float, Schedule]]:
-    """The given tilings, each with its best split, under every packing and order of indices. The best comes first."""
-    values, found = common_values(problem), []
-    shapes = sorted(shapes, key=lambda shape: (shape.loop, shape.swap))
-    for (loop, _), group in itertools.groupby(shapes, key=lambda shape: (shape.loop, shape.swap)):
-        alike, seen = list(group), set()
-        for m, n, k, pack in itertools.product(*(values[name] for name in ("LEAD_M", "LEAD_N", "LEAD_K", "PACK"))):
-            common = {"lead_m": m, "lead_n": n, "lead_k": k, "pack": pack}
-            first = replace(alike[0], **common)
-            ready, passes, workspaces = packed(arranged(problem, first), first, 0)
-            outcome = (
-                m,
-                n,
-                k,
-                ready.a.plain is None or ready.a.plain.padded,
-                ready.b.plain is None or ready.b.plain.padded,
-                len(passes),
-            )
-            if outcome in seen or (pack != "none" and sum(workspaces.values()) > _MOST_WORKSPACE_BYTES):
-                continue
+def ranked(problem: Problem, device: DeviceInfo, shapes: Sequence[Schedule]) -> list[tuple[float, Schedule]]:
+    """The likeliest of these tilings, under any split, packing and order of indices. The best comes first."""
+    found = []
+    for tilings in _tilings(problem.operator, device, tuple(shapes)):
+        for first, estimate in _arrangements(problem, device, tilings.schedules[0]):
+            cycles = estimate.cycles(tilings, _SPLITS)
+            common = {name: getattr(first, name) for name in ("lead_m", "lead_n", "lead_k", "pack")}
+            for place in np.argsort(cycles, axis=None)[:_KEPT].tolist():
+                row, column = divmod(place, _SPLITS.size)
+                schedule = replace(tilings.schedules[row], split_k=int(_SPLITS[0, column]), **common)
+                found.append((float(cycles[row, column]), schedule))
+    return sorted((pair for pair in found if pair[0] < np.inf), key=lambda pair: pair[0])
+
+
+@functools.lru_cache(maxsize=64)
+def _tilings(operator: Operator, device: DeviceInfo, shapes: tuple[Schedule, ...]) -> list[Tilings]:
+    """In groups that see a problem alike."""
+    groups: dict[object, list[Schedule]] = {}
+    for shape in shapes:
+        groups.setdefault((shape.loop, shape.swap), []).append(shape)
+    return [Tilings(g, [LOOPS[s.loop].blocks_per_sm(operator, s, device) for s in g]) for g in groups.values()]
+
+
+def _arrangements(problem: Problem, device: DeviceInfo, shape: Schedule) -> Iterator[tuple[Schedule, "Estimate"]]:
+    values, seen = common_values(problem), set()
+    for m, n, k, pack in itertools.product(*(values[name] for name in ("LEAD_M", "LEAD_N", "LEAD_K", "PACK"))):
+        schedule = replace(shape, lead_m=m, lead_n=n, lead_k=k, pack=pack)
+        ready, passes, workspaces = packed(arranged(problem, schedule), schedule, 0)
+        outcome = (m, n, k, *(side.plain is not None and side.plain.padded for side in (ready.a, ready.b)))
+        if outcome not in seen and (pack == "none" or sum(workspaces.values()) <= _MOST_WORKSPACE_BYTES):
             seen.add(outcome)
-            model = _Model(ready, passes, device, loop, first.swap)
-            found += [min(model.splits(replace(shape, **common)), key=lambda pair: pair[0]) for shape in alike]
-    return sorted(found, key=lambda pair: pair[0])
+            yield schedule, Estimate(ready, passes, schedule, device)
 
 
-class _Model:
-    def __init__(self, problem: Problem, passes: list[Pass], device: DeviceInfo, loop: str, swap: bool) -> None:
-        self._problem, self._loop, self._units = problem, LOOPS[loop], device.compute_units
-        self._sizes = (flattened(problem)[0] if loop == "wgmma" else problem).sizes
-        self._bandwidth = _BYTES_A_CYCLE * device.compute_units
-        moved = sum(each.size(each.labels) * each.kind.itemsize for each in passes)
-        self._packing = 2.5 * moved / self._bandwidth + _LAUNCH_CYCLES * len(passes)
-        sides = [(problem.a, problem.rows), (problem.b, problem.columns)]
-        lines = [problem.depth if is_k_major(field, problem) else outer for field, outer in sides]
-        self._read = sum(
-            self._traffic(f.largest(problem.extents), line) for (f, _), line in zip(sides, lines, strict=True)
+class Estimate:
+    """For a problem that is arranged and packed as `schedule` says."""
+
+    def __init__(self, problem: Problem, passes: Sequence[Pass], schedule: Schedule, device: DeviceInfo) -> None:
+        self._loop, self._operator, self._units = LOOPS[schedule.loop], problem.operator, device.compute_units
+        self._packed = [each.size(each.labels) * each.kind.itemsize for each in passes]
+        tiled, outer_depth = self._loop.tiled(problem)
+        self._sizes, self._outer_depth, extents = tiled.sizes, tiled.size(outer_depth), problem.extents
+
+        def side(field: Field, outer: Labels) -> Access:
+            k_major = is_k_major(field, problem)
+            groups = (tiled.depth, outer) if k_major else (outer, tiled.depth)
+            return Access.of(field.largest(extents), field.sources, *groups, extents, k_major, field.plain is not None)
+
+        self._a, self._b = side(tiled.a, tiled.rows), side(tiled.b, tiled.columns)
+        groups = (tiled.rows, tiled.columns) if schedule.swap else (tiled.columns, tiled.rows)
+        self._d = Access.of(tiled.sinks[0], tiled.d.sources, *groups, extents, k_major=False, is_plain=True)
+
+    def cycles(self, tilings: Tilings, splits: Array) -> Array:
+        """A row for each tiling, and a column for each split."""
+        t, (batch, m, n, k), a, b, d = tilings, self._sizes.values(), self._a, self._b, self._d
+        rows, columns = ceil_div(m, t.m * t.along_m) * t.along_m, ceil_div(n, t.n * t.along_n) * t.along_n
+        depth, blocks = ceil_div(k, t.k) * float(self._outer_depth), float(batch) * rows * columns * splits
+        turns, is_split = np.ceil(blocks / self._units), splits > 1
+        occupied = blocks / (turns * self._units)
+        stored = np.minimum(m / t.m, 1) * np.minimum(n / t.n, 1)
+        step = self._loop.step_cycles(self._operator, t, (a, b), (m, n), occupied, np.minimum(turns, t.per_sm))
+        ending = self._loop.ending_cycles(t, d, is_split, turns) * stored
+        busy = turns * (np.ceil(depth / splits) * step + self._loop.tile_cycles) + ending
+
+        bandwidth = _BYTES_A_CYCLE * self._units
+        read = sum(each.nbytes * (1 + _SCRAPS_READ * SECTOR / each.together_bytes) for each in (a, b))
+        written = d.nbytes * (1 + _SCRAPS_WRITTEN * SECTOR / d.together_bytes)
+        memory = (read + written * ~is_split) / bandwidth / np.minimum(occupied / _SATURATING, 1)
+        partials = splits * float(batch * m * n * self._operator.sum.itemsize)
+        finish = is_split * (_FINISH_CYCLES + (_FINISH_TRAFFIC * partials + written) / bandwidth)
+        packing = sum(_PACK_CYCLES + _PACK_TRAFFIC * nbytes / bandwidth for nbytes in self._packed)
+        total = (
+            _LAUNCH_CYCLES + self._loop.start_cycles(t) + packing + slowest(busy, memory, sharpness=_SHARPNESS) + finish
         )
-        self._written = self._traffic(problem.sinks[0], problem.rows if swap else problem.columns)
-        self._drag = (
-            1.0
-            if loop == "wgmma"
-            else 1 + sum(self._fetching(f, line, loop) for (f, _), line in zip(sides, lines, strict=True))
-        )
-
-    def splits(self, s: Schedule) -> Iterator[tuple[float, Schedule]]:
-        sizes, operator = self._sizes, self._problem.operator
-        along_m, along_n = 1 + (s.cluster == "m"), 1 + (s.cluster == "n")
-        rows, columns = (
-            ceil_div(sizes["m"], s.tile_m * along_m) * along_m,
-            ceil_div(sizes["n"], s.tile_n * along_n) * along_n,
-        )
-        tiles, depth = sizes["batch"] * rows * columns, self._loop.depth_tiles(self._problem, s)
-        for split in COMMON["SPLIT_K"]:
-            if split > 1 and (tiles * split > 4 * self._units or depth < 2 * split):
-                return
-            busy = (
-                ceil_div(tiles * split, self._units)
-                * self._loop.cycles(operator, s, ceil_div(depth, split))
-                * self._drag
-            )
-            memory = (
-                (self._read + self._written * (split == 1))
-                / self._bandwidth
-                / min(1.0, 1.5 * tiles * split / self._units)
-            )
-            partials = split * sizes["batch"] * sizes["m"] * sizes["n"] * operator.sum.itemsize
-            finish = _LAUNCH_CYCLES + (1.2 * partials + self._written) / self._bandwidth if split > 1 else 0
-            yield self._packing + max(busy, memory) + 0.2 * min(busy, memory) + finish, replace(s, split_k=split)
-
-    def _traffic(self, tensor: Tensor | None, line: Labels) -> float:
-        """Bytes, counting whole sectors where `line` does not run through them."""
-        if tensor is None:
-            return 0
-        extents, size = self._problem.extents, tensor.kind.itemsize
-        run = runs(tensor.strides, line, extents)[0] if line else None
-        together = run.extent if run and run.stride == 1 else 1
-        return tensor.size(extents) * size * (1 + _SECTOR_BYTES / (together * size))
-
-    def _fetching(self, field: Field, line: Labels, loop: str) -> float:
-        """How much longer the loop takes for an operand that comes in scraps, or through a function."""
-        lead, extents = field.largest(self._problem.extents), self._problem.extents
-        nbytes = lead.kind.itemsize * widest_vector(lead, field.sources, line, extents, 16) if lead else 2
-        scattered = lead is not None and bool(line) and lead.strides.get(line[0]) != 1
-        turned_bytes = lead is not None and lead.kind.itemsize == 1 and line != self._problem.depth
-        cost = 16 / nbytes - 1 + 8 * scattered + (2 if field.plain is None else 8 * turned_bytes)
-        return cost * (0.02 if loop == "fma" else 0.2)
+        return np.where(is_split & ((blocks > 4 * self._units) | (depth < 2 * splits)), np.inf, total)

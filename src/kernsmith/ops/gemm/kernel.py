@@ -1,7 +1,7 @@
 """`GemmKernel`: a product as a kernel like any other, for `ks.tune`, `using`, `ks.autotuned` and `ks.precompile`."""
 
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,12 +15,11 @@ from kernsmith.kernel.geometry import Formula
 from kernsmith.kernel.planning import Planned, Planning
 from kernsmith.kernel.tunable import Tunable
 from kernsmith.ops.gemm import estimates, spaces
-from kernsmith.ops.gemm.loops import LOOPS
 from kernsmith.ops.gemm.loops.loop import parsed
 from kernsmith.ops.gemm.overlaps import kept_apart
 from kernsmith.ops.gemm.problem import Problem, bind
 from kernsmith.ops.gemm.recipe import Recipe, argument_names
-from kernsmith.ops.gemm.schedule import Schedule
+from kernsmith.ops.gemm.schedule import IDLE, Schedule
 from kernsmith.ops.gemm.setting import Setting
 from kernsmith.ops.gemm.stages import has_main_loop, make_plan
 from kernsmith.ops.trace.tape import Tape
@@ -67,9 +66,9 @@ class GemmKernel(Tunable):
     def _ranked(self, loop: str | None = None, more: Iterable[Schedule] = ()) -> list[tuple[float, Schedule]]:
         """The presets of a loop, by default the fastest, and `more`; each with its estimate."""
         operator, device = self._problem.operator, self._device
-        presets = LOOPS[loop or list(self._loops)[-1]].presets(operator, device)
-        shapes = [shape for shape in dict.fromkeys([*more, *presets]) if not self._complaint(shape)]
-        if device.kind != "gpu" or not has_main_loop(self._problem):
+        presets = spaces.presets(loop or list(self._loops)[-1], operator, device)
+        shapes = list(dict.fromkeys([*more, *presets]))
+        if device.kind != "gpu" or not has_main_loop(self._problem):  # a neighbour's, or else the first preset
             return [(1.0, shapes[0])]
         return estimates.ranked(self._problem, device, shapes)
 
@@ -77,11 +76,11 @@ class GemmKernel(Tunable):
         return spaces.complaint(schedule, self._loops, self._device, self._orders)
 
     def _checked_config(self, given: Mapping[str, Any], what: str) -> Config:
-        known = Schedule("", 0, 0, 0, 0, 0, 0).config
+        known = IDLE.config
         for name in given.keys() - known:
             raise UsageError(f"{what}: no parameter {name}{hint(name, known)}")
         config = {name: checked_value(name, value) for name, value in given.items()}
-        bases = [{}] if config.keys() == known.keys() else self._bases(config.get("LOOP"))
+        bases: Iterable[Config] = [{}] if config.keys() == known.keys() else self._bases(config.get("LOOP"))
         complaints = []
         for base in bases:
             schedule = Schedule.of(base | config)
@@ -92,8 +91,11 @@ class GemmKernel(Tunable):
             complaints.append(complaint)
         raise UsageError(f"{what}: {show(config)} cannot run: {complaints[0]}")
 
-    def _bases(self, loop: Any) -> list[Config]:
-        return [schedule.config for _, schedule in self._ranked(loop if loop in self._loops else None)]
+    def _bases(self, loop: Any) -> Iterator[Config]:
+        """What a partial configuration may be completed from, the likeliest first."""
+        loop = loop if loop in self._loops else list(self._loops)[-1]
+        yield from (schedule.config for _, schedule in self._ranked(loop))
+        yield from (schedule.config for schedule in spaces.presets(loop, self._problem.operator, self._device))
 
     def _new_planner(self) -> "GemmPlanner":
         return GemmPlanner(self)

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from kernsmith.errors import UsageError
 
@@ -42,7 +43,9 @@ class Layout:
     arrays: Sequence[Any] = ()
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.shape, tuple | list) and all(isinstance(n, Integral) and n >= 0 for n in self.shape)):
+        if not (
+            isinstance(self.shape, tuple | list) and all(isinstance(n, int | np.integer) and n >= 0 for n in self.shape)
+        ):
             raise UsageError(f"a layout's shape is a tuple of sizes, not {self.shape!r:.60}")
         if not isinstance(self.arrays, tuple | list):
             raise UsageError("a layout's arrays go in a list: Layout(shape, element, [data])")

@@ -32,9 +32,16 @@ class Schedule:
         return cls(**{name.lower(): value for name, value in config.items()})
 
     @property
+    def cluster_shape(self) -> tuple[int, int]:
+        return 1 + (self.cluster == "m"), 1 + (self.cluster == "n")
+
+    @property
     def config(self) -> Config:
         return {name.upper(): value for name, value in vars(self).items()}
 
+
+#: What a parameter is where nothing has a use for it.
+IDLE = Schedule("", 0, 0, 0, 0, 0, 0)
 
 #: The values of the parameters that mean the same in every loop. The first is the one that does nothing.
 COMMON: Mapping[str, tuple[Any, ...]] = {

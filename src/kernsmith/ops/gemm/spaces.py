@@ -1,5 +1,6 @@
 """Which schedules can run a problem on a device, and which of those are worth trying."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,14 +9,15 @@ from kernsmith.errors import hint
 from kernsmith.ops.gemm.loops import LOOPS
 from kernsmith.ops.gemm.loops.loop import Limits, parsed
 from kernsmith.ops.gemm.problem import Operator, Problem
-from kernsmith.ops.gemm.schedule import COMMON, Schedule
+from kernsmith.ops.gemm.schedule import COMMON, IDLE, Schedule
 from kernsmith.ops.gemm.stages import arranged, has_main_loop, lies_along_rows
 from kernsmith.space import Space
 
-_IDLE = Schedule("", 0, 0, 0, 0, 0, 0).config  # what a parameter is in a loop that has no use for it
+_IDLE = IDLE.config
 _MOST_SPLITS = 4096
 
 
+@functools.lru_cache(maxsize=256)
 def loops_for(operator: Operator, device: DeviceInfo) -> dict[str, Limits]:
     return {name: limits for name, loop in LOOPS.items() if (limits := loop.limits(operator, device))}
 
@@ -34,16 +36,22 @@ def complaint(schedule: Schedule, loops: Mapping[str, Limits], device: DeviceInf
     return next((f"it fails {rule}" for rule in _rules(limits, device) if not parsed(rule)(config)), "")
 
 
+@functools.lru_cache(maxsize=256)
+def presets(loop: str, operator: Operator, device: DeviceInfo) -> tuple[Schedule, ...]:
+    """Those that the device can run."""
+    loops = loops_for(operator, device)
+    return tuple(s for s in LOOPS[loop].presets(operator, device) if not complaint(s, loops, device, {s.order: None}))
+
+
 def _rules(limits: Limits, device: DeviceInfo) -> list[str]:
     return [*limits.rules, f"{limits.shared_bytes} <= {device.max_shared_bytes}"]
 
 
 def common_values(problem: Problem) -> dict[str, tuple[Any, ...]]:
     """Without the orders of indices that change nothing."""
-    plain = Schedule.of(_IDLE)
-    values = dict(COMMON)
+    plain, values = arranged(problem, IDLE), dict(COMMON)
     for name in ("LEAD_M", "LEAD_N", "LEAD_K"):
-        if arranged(problem, Schedule.of(_IDLE | {name: COMMON[name][1]})) == arranged(problem, plain):
+        if arranged(problem, Schedule.of(_IDLE | {name: COMMON[name][1]})) == plain:
             values[name] = COMMON[name][:1]
     return values
 

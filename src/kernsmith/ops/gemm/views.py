@@ -200,8 +200,8 @@ class View:
                     pointer = program.pointer(
                         source.argument, c_type(part_of(source.dtype)) + "x2" * (source.dtype.kind == "c")
                     )
-                    size, stride = (
+                    length, stride = (
                         program.size(f"table{source.argument}_{n}", getattr(source, n)) for n in ("size", "stride")
                     )
-                    values.append(Lookup(code, pointer, source.dtype, size, stride))
+                    values.append(Lookup(code, pointer, source.dtype, length, stride))
         return values

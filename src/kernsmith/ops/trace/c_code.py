@@ -20,10 +20,20 @@ from kernsmith.ops.trace.symbolic import Symbolic
 BOOL, I32, I64, F32, F64 = _WORKING = tuple(map(np.dtype, ("bool", "int32", "int64", "float32", "float64")))
 #: For each dtype: its name in C, and the type that it is computed in.
 _TYPES = {
-    **{"bool": ("u8", BOOL), "int8": ("i8", I32), "uint8": ("u8", I32), "int16": ("i16", I32), "uint16": ("u16", I32)},
-    **{"int32": ("i32", I32), "uint32": ("u32", I64), "int64": ("i64", I64)},
-    **{"float8_e4m3fn": ("e4m3", F32), "float8_e5m2": ("e5m2", F32), "float16": ("f16", F32)},
-    **{"bfloat16": ("bf16", F32), "float32": ("f32", F32), "float64": ("f64", F64)},
+    "bool": ("u8", BOOL),
+    "int8": ("i8", I32),
+    "uint8": ("u8", I32),
+    "int16": ("i16", I32),
+    "uint16": ("u16", I32),
+    "int32": ("i32", I32),
+    "uint32": ("u32", I64),
+    "int64": ("i64", I64),
+    "float8_e4m3fn": ("e4m3", F32),
+    "float8_e5m2": ("e5m2", F32),
+    "float16": ("f16", F32),
+    "bfloat16": ("bf16", F32),
+    "float32": ("f32", F32),
+    "float64": ("f64", F64),
 }
 _SIGNS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}
 _COMPARISONS = {

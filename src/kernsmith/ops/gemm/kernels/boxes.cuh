@@ -6,17 +6,16 @@ constexpr int BOX_COLUMNS = 64, BOX_BYTES = 16 * BOX_COLUMNS * 2;
 struct BoxOperands { d_Raw at[BOX_COLUMNS / 4]; };
 
 template <int COLUMNS>
-INLINE void store_in_boxes(PARAMETERS, const Sum (&sums)[COLUMNS / 2], const TensorMap& map, u32 boxes, u32& turn, Index batch, Index first_row, Index first_column) {
-  if (first_row >= sizes.rows) return;
+INLINE void store_in_boxes(PARAMETERS, const Sum (&sums)[COLUMNS / 2], const TensorMap& map, u32 boxes, u32& turn, Strip strip) {
   const u32 lane = THREAD % 32;
-  const e_Place rest = e_batch(ARGUMENTS, batch);
+  const e_Place rest = e_batch(ARGUMENTS, strip.batch);
   d_Place lines[2];
   UNROLL for (int half = 0; half < 2; ++half)
-    lines[half] = d_sum(d_batch(ARGUMENTS, batch), d_row(ARGUMENTS, LESSER(first_row + (int)lane / 4 + 8 * half, sizes.rows - 1)));
+    lines[half] = d_sum(d_batch(ARGUMENTS, strip.batch), d_row(ARGUMENTS, LESSER(strip.row + (int)lane / 4 + 8 * half, sizes.rows - 1)));
 
   const auto fetch = [&](BoxOperands& operands, int base) {
     UNROLL for (int i = 0; i < BOX_COLUMNS / 4; ++i) {
-      const Index column = first_column + (int)lane % 4 * 2 + (base + i / 2 * 8);
+      const Index column = strip.column + (int)lane % 4 * 2 + (base + i / 2 * 8);
       operands.at[i] = column < sizes.columns ? d_fetch(ARGUMENTS, d_sum(lines[i % 2], d_column(ARGUMENTS, column))) : d_Raw{};
     }
   };
@@ -24,8 +23,9 @@ INLINE void store_in_boxes(PARAMETERS, const Sum (&sums)[COLUMNS / 2], const Ten
   fetch(operands[0], 0);
   UNROLL for (int box = 0; box < COLUMNS / BOX_COLUMNS; ++box) {
     const int base = box * BOX_COLUMNS;
-    if (first_column + base >= sizes.columns) break;
+    if (strip.column + base >= sizes.columns) break;
     if (base + BOX_COLUMNS < COLUMNS) fetch(operands[(box + 1) % 2], base + BOX_COLUMNS);
+    if (strip.column + base + BOX_COLUMNS <= strip.own_column) continue;
     u32 words[BOX_COLUMNS / 4];
     UNROLL for (int i = 0; i < BOX_COLUMNS / 4; ++i) {
       const Sum* const pair = &sums[base / 2 + 2 * i];
@@ -39,6 +39,6 @@ INLINE void store_in_boxes(PARAMETERS, const Sum (&sums)[COLUMNS / 2], const Ten
     UNROLL for (int i = 0; i < 4; ++i) store_matrices(address + lane % 16 * 128 + ((2 * i + lane / 16) ^ lane % 8) * 16, &words[4 * i]);
     show_to_copy_engine();
     __syncwarp();
-    if (lane == 0) store_box<e_RANK>(address, map, {{(int)first_column + base, (int)first_row, (int)rest.at[0], (int)rest.at[1], (int)rest.at[2]}});
+    if (lane == 0) store_box<e_RANK>(address, map, {{(int)strip.column + base, (int)strip.row, (int)rest.at[0], (int)rest.at[1], (int)rest.at[2]}});
   }
 }

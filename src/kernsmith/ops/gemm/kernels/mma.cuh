@@ -120,6 +120,8 @@ KERNEL gemm_mma(KERNEL_PARAMETERS) {
   }
 
   BARRIER();  // the patches lie where the tiles were
-  UNROLL for (int i = 0; i < a_PART / 16; ++i)
-    store_through_patch<b_PART>(ARGUMENTS, sums[i], (Sum*)(memory + warp * PATCH_BYTES), work.batch, work.row + row + 16 * i, work.column + column);
+  UNROLL for (int i = 0; i < a_PART / 16; ++i) {
+    const Strip strip = {work.batch, work.row + (int)row + 16 * i, work.column + (int)column, 0};
+    if (strip.row < sizes.rows) store_through_patch<b_PART>(ARGUMENTS, sums[i], (Sum*)(memory + warp * PATCH_BYTES), strip);
+  }
 }

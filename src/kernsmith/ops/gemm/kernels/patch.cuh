@@ -8,17 +8,17 @@ constexpr int PATCH_ROWS = 16, PATCH_COLUMNS = 32, PATCH_BYTES = PATCH_ROWS * PA
 INLINE int patch_slot(int row, int column) { return row * PATCH_COLUMNS + (column ^ ((row % 4 * 2 ^ row % 2) * 4)); }
 
 template <int COLUMNS>
-INLINE void store_through_patch(PARAMETERS, const Sum (&sums)[COLUMNS / 2], Sum* patch, Index batch, Index first_row, Index first_column) {
+INLINE void store_through_patch(PARAMETERS, const Sum (&sums)[COLUMNS / 2], Sum* patch, Strip strip) {
   constexpr int WIDTH = COLUMNS % PATCH_COLUMNS ? 16 : PATCH_COLUMNS, RUN = d_ALONG_ROWS ? 1 : LESSER(d_VECTOR, 4);
   constexpr u32 LANES = (d_ALONG_ROWS ? PATCH_ROWS : WIDTH) / d_VECTOR, PASSES = PATCH_ROWS * WIDTH / d_VECTOR / 32;
   typedef PACKET(Sum, 2, 2 * sizeof(Sum)) Two;
   typedef PACKET(Sum, RUN, LESSER(RUN * sizeof(Sum), 16)) Run;
   const u32 lane = THREAD % 32;
-  const d_Place origin = d_batch(ARGUMENTS, batch);
-  if (first_row >= sizes.rows) return;
+  const d_Place origin = d_batch(ARGUMENTS, strip.batch);
 
   UNROLL for (int base = 0; base < COLUMNS; base += WIDTH) {
-    if (first_column + base >= sizes.columns) break;
+    if (strip.column + base >= sizes.columns) break;
+    if (strip.column + base + WIDTH <= strip.own_column) continue;
     d_Place places[PASSES];
     d_Raw operands[PASSES];
     i32x2 at[PASSES];
@@ -26,7 +26,7 @@ INLINE void store_through_patch(PARAMETERS, const Sum (&sums)[COLUMNS / 2], Sum*
     UNROLL for (int pass = 0; pass < PASSES; ++pass) {
       const int line = lane / LANES + pass * 32 / LANES, along = lane % LANES * d_VECTOR;
       at[pass] = d_ALONG_ROWS ? pair_i32(along, line) : pair_i32(line, along);
-      const Index row = first_row + at[pass].x, column = first_column + base + at[pass].y;
+      const Index row = strip.row + at[pass].x, column = strip.column + base + at[pass].y;
       exists[pass] = row < sizes.rows && column < sizes.columns;
       places[pass] = d_sum(origin, d_sum(d_row(ARGUMENTS, row), d_column(ARGUMENTS, column)));
       if (exists[pass]) operands[pass] = d_fetch(ARGUMENTS, places[pass]);

@@ -33,15 +33,17 @@ struct Ring {
 };
 
 // An operand whose K is contiguous arrives as one box of 128-byte lines. Any other arrives as boxes of TILE_K lines,
-// each of LINE bytes of the outer index. Blocks that share it fetch half the lines each.
+// each of LINE bytes of the outer index. Blocks that share it fetch half each: of the boxes if they can, else of the lines.
 template <int TILE, bool K_MAJOR, int LINE, int RANK, int SHARERS>
 struct Operand {
-  static INLINE void load(u32 tile, const TensorMap& map, int outer, const Index* at, u32 rank, u32 barrier) {
-    constexpr int LINES = (K_MAJOR ? TILE : TILE_K) / SHARERS, WIDTH = K_MAJOR ? TILE : LINE / 2;
-    const int line = SHARERS > 1 ? rank * LINES : 0, k = at[0];
-    UNROLL for (int i = 0; i < TILE; i += WIDTH) {
+  // Only the first `span` of the outer index are fetched. What lies in the rest gives sums that are never stored.
+  static INLINE void load(u32 tile, const TensorMap& map, int outer, int span, const Index* at, u32 rank, u32 barrier) {
+    constexpr int WIDTH = K_MAJOR ? TILE : LINE / 2, TAKERS = TILE / WIDTH % SHARERS ? 1 : SHARERS;
+    const int line = SHARERS > TAKERS ? rank * (K_MAJOR ? span : TILE_K) / 2 : 0, k = at[0];
+    UNROLL for (int box = 0; box < TILE / WIDTH; box += TAKERS) {
+      const int i = (box + rank % TAKERS) * WIDTH;
       const Corner corner = {{K_MAJOR ? k : outer + i, (K_MAJOR ? outer : k) + line, (int)at[1], (int)at[2], (int)at[3]}};
-      load_box<RANK, (SHARERS > 1)>(tile + i * 128 + line * LINE, map, corner, barrier);
+      if (i == 0 || i < span) load_box<RANK, (SHARERS > 1)>(tile + i * 128 + line * LINE, map, corner, barrier);
     }
   }
   // Of the part from `outer` on, for one of the tile's four steps along K.
@@ -58,6 +60,11 @@ INLINE Work block_work(PARAMETERS, u32 unit, u32 rank) {
   return work;
 }
 
+// The copy engine takes longer over a line past the edge than over a real one, so a last tile is moved back inside.
+// Where it then overlaps its neighbour, both find the same bits, and whole pieces of that are not stored again.
+INLINE Index moved_row(PARAMETERS, const Work& work) { return LESSER(work.row, sizes.last_row); }
+INLINE Index moved_column(PARAMETERS, const Work& work) { return LESSER(work.column, sizes.last_column); }
+
 #define FOR_EACH_UNIT for (u32 unit = blockIdx.x / CLUSTER; unit < sizes.units; unit += gridDim.x / CLUSTER)
 
 INLINE void produce(PARAMETERS, const TensorMap& a_map, const TensorMap& b_map, Ring ring, u32 rank) {
@@ -70,9 +77,9 @@ INLINE void produce(PARAMETERS, const TensorMap& a_map, const TensorMap& b_map, 
       const a_Place a = a_sum(a_origin, a_depth(ARGUMENTS, k));
       const b_Place b = b_sum(b_origin, b_depth(ARGUMENTS, k));
       await(ring.empty(), ring.parity ^ 1);
-      arrive_expecting(ring.full(), STAGE_BYTES);
-      A::load(ring.tile(), a_map, work.row, a.at, rank, ring.full());
-      B::load(ring.tile() + A_BYTES, b_map, work.column, b.at, rank, ring.full());
+      arrive_expecting(ring.full(), (sizes.a_span + sizes.b_span) * 128);
+      A::load(ring.tile(), a_map, moved_row(ARGUMENTS, work), sizes.a_span, a.at, rank, ring.full());
+      B::load(ring.tile() + A_BYTES, b_map, moved_column(ARGUMENTS, work), sizes.b_span, b.at, rank, ring.full());
     }
   }
   // The other block's consumers arrive on these barriers, so this block must outlive their last arrival.
@@ -165,15 +172,17 @@ KERNEL gemm_wgmma(KERNEL_PARAMETERS) {
     AWAIT_INPUTS();
     FOR_EACH_UNIT {
       const Work work = block_work(ARGUMENTS, unit, rank);
-      const Index first_row = work.row + row + warp % 4 * 16;
-      UNROLL for (int slab = 0; slab < SLABS; ++slab) prefetch_operands(ARGUMENTS, work.batch, first_row + 64 * slab, work.column);
+      const Index first_row = moved_row(ARGUMENTS, work) + row + warp % 4 * 16, first_column = moved_column(ARGUMENTS, work);
+      UNROLL for (int slab = 0; slab < SLABS; ++slab) prefetch_operands(ARGUMENTS, work.batch, first_row + 64 * slab, first_column);
       Sum sums[SLABS][TILE_N / 2];
       multiply(sums, ring, row, work.end - work.begin);
       UNROLL for (int slab = 0; slab < SLABS; ++slab) {
+        const Strip strip = {work.batch, first_row + 64 * slab, first_column, work.column};
+        if (strip.row + 16 <= work.row || strip.row >= sizes.rows) continue;
 #if BY_BOXES
-        store_in_boxes<TILE_N>(ARGUMENTS, sums[slab], e_map, shared_address(patch), turn, work.batch, first_row + 64 * slab, work.column);
+        store_in_boxes<TILE_N>(ARGUMENTS, sums[slab], e_map, shared_address(patch), turn, strip);
 #else
-        store_through_patch<TILE_N>(ARGUMENTS, sums[slab], (Sum*)patch, work.batch, first_row + 64 * slab, work.column);
+        store_through_patch<TILE_N>(ARGUMENTS, sums[slab], (Sum*)patch, strip);
 #endif
       }
     }

@@ -2,6 +2,9 @@
 
 typedef struct { Index batch, row, column, begin, end; } Work;
 
+// A warp's 16 rows of a tile. The columns before `own_column` are another tile's too.
+typedef struct { Index batch, row, column, own_column; } Strip;
+
 // Tiles vary fastest, in the schedule's order; then splits of K; then the batch.
 INLINE Work work_of(PARAMETERS, u32 unit, int tile_rows, int tile_columns) {
   const u32 tiles = sizes.row_tiles * sizes.column_tiles, batch = unit / tiles;

@@ -1,9 +1,14 @@
 """The register-tiled loop, `fma.cl`: any semiring and type, on any device."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from kernsmith.backends.contract import DeviceInfo
-from kernsmith.ops.gemm.loops.loop import Limits, Loop, print_sides, result_view, start_program
+from kernsmith.dtypes import Array
+from kernsmith.ops.gemm.loops.costs import Access, Tilings, slowest
+from kernsmith.ops.gemm.loops.loop import Limits, Loop, awkwardness, print_sides, result_view, start_program
 from kernsmith.ops.gemm.problem import Operator, Problem
 from kernsmith.ops.gemm.schedule import Schedule
 from kernsmith.ops.gemm.setting import Setting
@@ -26,13 +31,14 @@ def _words(operator: Operator) -> int:
 class Fma(Loop):
     def limits(self, operator: Operator, device: DeviceInfo) -> Limits:
         size = max(_held(kind).itemsize for kind in (operator.a, operator.b))
+        words, waiting_bytes = _words(operator), 192 if device.kind == "gpu" else 1024  # of the next tile, in registers
         threads = "TILE_M // PART_M * (TILE_N // PART_N)"
         values = {"TILE_M": _TILES, "TILE_N": _TILES, "TILE_K": (4, 8, 16, 32), "PART_M": _PARTS, "PART_N": _PARTS}
         rules = [
             "PART_M <= TILE_M and PART_N <= TILE_N",
             f"{32 if device.kind == 'gpu' else 1} <= {threads} <= {min(512, device.max_threads)}",
-            f"PART_M * PART_N * {_words(operator)} <= 128 and TILE_M * TILE_N * {_words(operator)} <= {_REGISTERS // 2}",
-            f"(TILE_M + TILE_N) * TILE_K * {size} <= {192 if device.kind == 'gpu' else 1024} * ({threads})",  # the next tile waits in registers
+            f"PART_M * PART_N * {words} <= 128 and TILE_M * TILE_N * {words} <= {_REGISTERS // 2}",
+            f"(TILE_M + TILE_N) * TILE_K * {size} <= {waiting_bytes} * ({threads})",
         ]
         shared_bytes = f"STAGES * TILE_K * ((TILE_M + TILE_N) * {size} + 32)"
         return Limits(values | {"STAGES": (1, 2), "SHARED": ("swizzled", "padded")}, threads, shared_bytes, rules)
@@ -43,15 +49,28 @@ class Fma(Loop):
         small = [(32, 32, 16, 4, 2), (8, 64, 16, 2, 2), (64, 8, 16, 2, 2)]
         shapes = {
             1: [(128, 128, 8, 8, 16), (128, 128, 16, 8, 8), (128, 64, 16, 8, 8), (64, 64, 16, 8, 4)],
-            2: [(128, 64, 8, 8, 8), (64, 64, 8, 4, 4)],
+            2: [(128, 128, 8, 8, 8), (128, 64, 8, 8, 8), (64, 64, 8, 4, 4)],
         }.get(_words(operator), [(64, 64, 8, 4, 4)])
         return [Schedule("fma", *shape, 2) for shape in (*shapes, *small)] + [Schedule("fma", 8, 8, 4, 1, 1, 1)]
 
-    def cycles(self, operator: Operator, schedule: Schedule, tiles: int) -> float:
-        s, per_sum = schedule, operator.a.lanes * operator.b.lanes * _held(operator.sum).dtype.itemsize / 4
-        overhead = 3 * (1 / s.part_m + 1 / s.part_n) + 24 * (1 / s.tile_m + 1 / s.tile_n)  # reads and fetches
-        per_tile = s.tile_m * s.tile_n * s.tile_k / 128 * (per_sum + overhead / 2)
-        return tiles * max(per_tile, 150) + 500 + s.tile_m * s.tile_n / 8
+    def step_cycles(
+        self,
+        operator: Operator,
+        t: Tilings,
+        sides: Sequence[Access],
+        sizes: Sequence[int],
+        occupied: Array,
+        together: Array,
+    ) -> Array:
+        per_sum = operator.a.lanes * operator.b.lanes * _held(operator.sum).dtype.itemsize / 4
+        overhead = 1.5 * (1 / t.part_m + 1 / t.part_n) + 12 * (1 / t.m + 1 / t.n)  # reads and fetches
+        cycles = t.m * t.n * t.k / 128 * (per_sum + overhead) * (1 + 0.015 * awkwardness(sides))
+        warps = together * t.m * t.n / (t.part_m * t.part_n) / 32  # fewer than two a scheduler cannot keep it busy
+        return slowest(cycles * np.maximum((8 / warps) ** 0.3, 1), 600 / together, sharpness=4)
+
+    def blocks_per_sm(self, operator: Operator, schedule: Schedule, device: DeviceInfo) -> int:
+        registers = 128 if schedule.part_m * schedule.part_n * _words(operator) <= 64 else 256
+        return max(_REGISTERS // (self.resources(operator, schedule, device)[0] * registers), 1)
 
     def launch(self, problem: Problem, schedule: Schedule, setting: Setting) -> Launch:
         operator = problem.operator
@@ -70,6 +89,5 @@ class Fma(Loop):
         updated = operator.accumulate(code.load("sum", total), *factors)
         program.formula("Sum accumulate(Sum sum, a_Element a, b_Element b)", code, updated, total)
 
-        threads, shared_bytes = self.resources(operator, schedule, setting.device)
-        registers = 128 if schedule.part_m * schedule.part_n * _words(operator) <= 64 else 256
-        return program.launch("fma.cl", units, threads, shared_bytes, max(_REGISTERS // (threads * registers), 1))
+        per_sm = self.blocks_per_sm(operator, schedule, setting.device)
+        return program.launch("fma.cl", units, *self.resources(operator, schedule, setting.device), per_sm)

@@ -6,10 +6,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from kernsmith.backends.contract import DeviceInfo
+from kernsmith.dtypes import Array
 from kernsmith.expression import Expression, ceil_div
 from kernsmith.ops.gemm.fields import Extents, Field
 from kernsmith.ops.gemm.indices import Labels
+from kernsmith.ops.gemm.loops.costs import Access, Tilings
 from kernsmith.ops.gemm.orders import check_order
 from kernsmith.ops.gemm.problem import Operator, Problem
 from kernsmith.ops.gemm.program import Program
@@ -40,6 +44,9 @@ def parsed(text: str) -> Expression:
 
 
 class Loop(ABC):
+    #: What a tile costs before its first product and after its last, whatever its size.
+    tile_cycles = 700.0
+
     @abstractmethod
     def limits(self, operator: Operator, device: DeviceInfo) -> Limits | None:
         """None if it cannot compute this on that device."""
@@ -49,8 +56,32 @@ class Loop(ABC):
         """Schedules that are good for some size."""
 
     @abstractmethod
-    def cycles(self, operator: Operator, schedule: Schedule, tiles: int) -> float:
-        """About how long a block keeps a multiprocessor busy, with so many tiles of K."""
+    def step_cycles(
+        self,
+        operator: Operator,
+        t: Tilings,
+        sides: Sequence[Access],
+        sizes: Sequence[int],
+        occupied: Array,
+        together: Array,
+    ) -> Array:
+        """About what one block's tile of K costs its multiprocessor.
+
+        `sizes` are the rows and columns, `occupied` the share of multiprocessors at work, and `together` how many
+        blocks are on each.
+        """
+
+    def ending_cycles(self, t: Tilings, result: Access, is_split: Array, turns: Array) -> Array:
+        """About what it costs a multiprocessor to store `turns` tiles."""
+        cycles: Array = turns * t.m * t.n / 8
+        return cycles
+
+    def start_cycles(self, t: Tilings) -> Array:
+        return np.zeros(t.m.shape)
+
+    def blocks_per_sm(self, operator: Operator, schedule: Schedule, device: DeviceInfo) -> int:
+        """How many the kernel is compiled to fit."""
+        return 1
 
     @abstractmethod
     def launch(self, problem: Problem, schedule: Schedule, setting: Setting) -> Launch: ...
@@ -59,14 +90,24 @@ class Loop(ABC):
         """Whether it can read A and B where they lie."""
         return True
 
+    def tiled(self, problem: Problem) -> tuple[Problem, Labels]:
+        """With only the indices that its tiles cut in rows, columns and depth; and the rest of the depth."""
+        return problem, ()
+
     def depth_tiles(self, problem: Problem, schedule: Schedule) -> int:
-        return int(ceil_div(problem.size(problem.depth), schedule.tile_k))
+        tiled, outer = self.tiled(problem)
+        return int(ceil_div(tiled.size(tiled.depth), schedule.tile_k) * tiled.size(outer))
 
     def resources(self, operator: Operator, schedule: Schedule, device: DeviceInfo) -> tuple[int, int]:
         """A block's threads and shared bytes."""
         limits = self.limits(operator, device)
         assert limits
         return parsed(limits.threads)(schedule.config), parsed(limits.shared_bytes)(schedule.config)
+
+
+def awkwardness(sides: Sequence[Access]) -> float:
+    """0 for operands that threads copy in whole vectors; more for those that come in scraps, or through a function."""
+    return sum(16 / each.vector_bytes - 1 + 8 * (each.together_bytes < 16) + 2 * (not each.is_plain) for each in sides)
 
 
 def start_program(problem: Problem, schedule: Schedule, setting: Setting, tile: tuple[int, int]) -> tuple[Program, int]:

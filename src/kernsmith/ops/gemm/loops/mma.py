@@ -1,7 +1,11 @@
 """The tensor-core loop for sm_80 and later, `mma.cuh`."""
 
+from collections.abc import Sequence
+
 from kernsmith.backends.contract import DeviceInfo
-from kernsmith.ops.gemm.loops.loop import Limits, Loop, print_sides, result_view, start_program
+from kernsmith.dtypes import Array
+from kernsmith.ops.gemm.loops.costs import Access, Tilings, slowest
+from kernsmith.ops.gemm.loops.loop import Limits, Loop, awkwardness, print_sides, result_view, start_program
 from kernsmith.ops.gemm.problem import Operator, Problem
 from kernsmith.ops.gemm.program import generation
 from kernsmith.ops.gemm.schedule import Schedule
@@ -42,18 +46,27 @@ class Mma(Loop):
         return Limits({**values, "SHARED": ("swizzled", "padded")}, threads, shared_bytes, rules)
 
     def presets(self, operator: Operator, device: DeviceInfo) -> list[Schedule]:
-        size = operator.a.itemsize
+        size = operator.a.itemsize  # below, K is in bytes
         large = [(128, 256, 128, 64, 64, 3), (128, 128, 128, 64, 64, 3), (128, 128, 64, 64, 64, 4)]
         large = [(128, 128, 128, 64, 32, 3), (128, 64, 128, 64, 32, 3)] if size == 8 else large
         small = [(64, 64, 128, 32, 32, 4), (32, 32, 256, 16, 16, 4), (16, 64, 256, 16, 16, 4), (64, 16, 256, 16, 16, 4)]
-        return [Schedule("mma", m, n, k_bytes // size, *rest) for m, n, k_bytes, *rest in large + small]
+        return [
+            Schedule("mma", m, n, k // size, rows, columns, stages) for m, n, k, rows, columns, stages in large + small
+        ]
 
-    def cycles(self, operator: Operator, schedule: Schedule, tiles: int) -> float:
-        s, size = schedule, operator.a.itemsize
-        products = s.tile_m * s.tile_n * s.tile_k / _INSTRUCTIONS[operator.a.dtype.name][2]
-        reads = s.tile_m * s.tile_n * s.tile_k * size * (1 / s.part_m + 1 / s.part_n) / 128
-        fetches = (s.tile_m + s.tile_n) * s.tile_k * size / 40
-        return tiles * (max(products, reads, fetches) + 0.2 * fetches + 30) + 1000 + s.tile_m * s.tile_n / 8
+    def step_cycles(
+        self,
+        operator: Operator,
+        t: Tilings,
+        sides: Sequence[Access],
+        sizes: Sequence[int],
+        occupied: Array,
+        together: Array,
+    ) -> Array:
+        nbytes = t.k * operator.a.itemsize
+        products = t.m * t.n * t.k / _INSTRUCTIONS[operator.a.dtype.name][2]
+        reads, fetches = t.m * t.n * nbytes * (1 / t.part_m + 1 / t.part_n) / 128, (t.m + t.n) * nbytes / 40
+        return slowest(products, reads, fetches, 900 / t.stages, sharpness=3) * (1 + 0.2 * awkwardness(sides))
 
     def launch(self, problem: Problem, schedule: Schedule, setting: Setting) -> Launch:
         operator = problem.operator

@@ -2,12 +2,17 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from kernsmith.backends.contract import DeviceInfo
+from kernsmith.dtypes import Array
 from kernsmith.expression import ceil_div
-from kernsmith.ops.gemm.fields import Coordinate
+from kernsmith.ops.gemm.fields import Coordinate, Tensor
 from kernsmith.ops.gemm.indices import Labels
+from kernsmith.ops.gemm.loops.costs import CACHE_LINE, SECTOR, Access, Tilings, slowest
 from kernsmith.ops.gemm.loops.loop import Limits, Loop, is_k_major, print_depth, result_view, start_program
 from kernsmith.ops.gemm.loops.tensor_maps import Reach, flattened, reach
 from kernsmith.ops.gemm.problem import Operator, Problem
@@ -30,12 +35,30 @@ _K_TILE = "k_tile"  # the label of the tiles along the innermost depth
 _BOX = (64, 16)  # of the result, as `boxes.cuh` stores it
 
 
+# For the estimate, in cycles; `estimates.py` says where they come from.
+_PRODUCT = 0.0292  # for each sum of the tile, in a step
+_NARROWEST = 0.54  # a narrow wgmma is bound by reading shared memory
+_LINE = 0.615  # for the copy engine to ask for one
+_SHARED_LINE = 1.87  # for L2 to give one, if all multiprocessors ask
+_LANDING = 1.13  # for one to arrive
+_OFF_LINE = 0.309  # how much more a line costs that starts within a cache line,
+_OFF_SECTOR = 0.813  # or within a sector,
+_SHORT_LINE = 1.14  # or that is fetched in pieces
+_BOX_CYCLES = 44.1  # and to begin a box
+_LATENCY = 1350.0  # of a copy
+_LEAST_STEP = 77.1
+_BOXES = 0.059  # for each sum that a warpgroup stores by the copy engine,
+_PATCH = 0.0335  # or through its patch,
+_STORE = 0.0611  # and then in vectors of 16 bytes
+_CROWDING = 0.975  # how that grows with the number of warpgroups
+_UNHIDDEN = 1.05  # the share of it that a second block does not hide
+_PAIRING = 155.0  # to start a cluster
+_ALONE = 616.0  # to start a block that cannot begin while the last kernel's is still there
+_SHARPNESS = 3.14
+
+
 def _promotes(operator: Operator) -> bool:
     return operator.a.dtype.name.startswith("float8")
-
-
-def _cluster(schedule: Schedule) -> tuple[int, int]:
-    return 1 + (schedule.cluster == "m"), 1 + (schedule.cluster == "n")
 
 
 def _room(device: DeviceInfo, per_sm: int) -> int:
@@ -44,6 +67,8 @@ def _room(device: DeviceInfo, per_sm: int) -> int:
 
 
 class Wgmma(Loop):
+    tile_cycles = 522.0
+
     def limits(self, operator: Operator, device: DeviceInfo) -> Limits | None:
         if generation(device) != 90 or not operator.is_real_product or operator.a.dtype.name not in _TYPES:
             return None
@@ -85,22 +110,44 @@ class Wgmma(Loop):
         has_registers = sums <= {1: 128, 2: 48}.get(schedule.tile_m // schedule.part_m, 0)
         return 1 + (has_registers and self.resources(operator, schedule, device)[1] <= _room(device, 2))
 
-    def cycles(self, operator: Operator, schedule: Schedule, tiles: int) -> float:
-        s, (along_m, along_n) = schedule, _cluster(schedule)
-        products = s.tile_m * max(s.tile_n, (64 + s.tile_n) / 2) / 32
-        fetches = (s.tile_m / along_n + s.tile_n / along_m) * _LINE_BYTES / 48
-        step = max(products, fetches) + 0.1 * min(products, fetches) + 20
-        return tiles * step + 300 + s.tile_m * s.tile_n / 24 + 200 * (s.cluster != "none")
+    def step_cycles(
+        self,
+        operator: Operator,
+        t: Tilings,
+        sides: Sequence[Access],
+        sizes: Sequence[int],
+        occupied: Array,
+        together: Array,
+    ) -> Array:
+        products = _PRODUCT * t.m * slowest(t.n, _NARROWEST * (64 + t.n), sharpness=4)
+        asked = drawn = landed = 0.0  # of this multiprocessor's copy engine, from L2, and in shared memory
+        for side, tile, sharers, size in zip(sides, (t.m, t.n), (t.along_n, t.along_m), sizes, strict=True):
+            straddling = 1 + _OFF_LINE * (side.alignment < CACHE_LINE) + _OFF_SECTOR * (side.alignment < SECTOR)
+            span, width = np.minimum(tile, size), tile if side.k_major else np.gcd(tile, 64)
+            pieces = 1 if side.k_major else 1 + _SHORT_LINE * (64 / width - 1)
+            boxes = np.ceil(span / width) / np.where(tile // width % sharers, 1, sharers)
+            asked = asked + _LINE * span / sharers * straddling * pieces + _BOX_CYCLES * boxes
+            drawn, landed = drawn + _SHARED_LINE * span / sharers * straddling * occupied, landed + _LANDING * span
+        waiting = _LATENCY / (t.stages - 1) / together
+        return slowest(products, asked, drawn, landed, waiting, _LEAST_STEP / together, sharpness=_SHARPNESS)
+
+    def ending_cycles(self, t: Tilings, result: Access, is_split: Array, turns: Array) -> Array:
+        direct = _PATCH + _STORE * np.where(is_split, 2, 16 / result.vector_bytes)
+        by_boxes = t.by_tma & ~is_split & (result.vector_bytes == 16)
+        alone = t.part_m * t.n * np.where(by_boxes, _BOXES, direct) * (t.m / t.part_m) ** _CROWDING
+        return np.asarray(alone * np.where(t.per_sm > 1, 1 + _UNHIDDEN * (turns - 1), turns))
+
+    def start_cycles(self, t: Tilings) -> Array:
+        return np.asarray(_PAIRING * (t.along_m * t.along_n - 1) + _ALONE * (t.per_sm == 1))
 
     def can_read(self, problem: Problem) -> bool:
         return all(_operands(problem))
 
-    def depth_tiles(self, problem: Problem, schedule: Schedule) -> int:
-        flat, outer = flattened(problem)
-        return int(ceil_div(flat.size(flat.depth), schedule.tile_k) * flat.size(outer))
+    def tiled(self, problem: Problem) -> tuple[Problem, Labels]:
+        return flattened(problem)
 
     def launch(self, problem: Problem, schedule: Schedule, setting: Setting) -> Launch:
-        s, operator, (along_m, along_n) = schedule, problem.operator, _cluster(schedule)
+        s, operator, (along_m, along_n) = schedule, problem.operator, schedule.cluster_shape
         flat, outer = flattened(problem)
         program, units = start_program(flat, s, setting, (along_m * s.tile_m, along_n * s.tile_n))
         print_depth(program, flat.extents, self.depth_tiles(problem, s), 1)
@@ -109,18 +156,16 @@ class Wgmma(Loop):
 
         extents = {**flat.extents, _K_TILE: ceil_div(flat.size(flat.depth), s.tile_k)}
         groups = {"batch": flat.batch, "depth": (_K_TILE,) * (extents[_K_TILE] > 1) + outer}
-        transposes = []
-        sides = zip("ab", _operands(problem), (s.tile_m, s.tile_n), (along_n, along_m), strict=True)
-        for name, found, tile, sharers in sides:
-            assert found
-            k_major = found.dimensions[0].labels == flat.depth
-            box = (s.tile_k, tile // sharers) if k_major else (math.gcd(tile, 64), s.tile_k // sharers)
-            described = found.tensor_map(box)
-            program.tensor_map(f"{name}_map", described)
-            program.define(**{f"{name}_K_MAJOR": k_major, f"{name}_LINE": described.swizzle_bytes})
-            program.define(**{f"{name}_RANK": len(found.dimensions)})
+        a, b = filter(None, _operands(problem))
+        transposes = [
+            _print_operand(program, "a", a, flat.size(flat.rows), s.tile_m, along_n, flat.depth),
+            _print_operand(program, "b", b, flat.size(flat.columns), s.tile_n, along_m, flat.depth),
+        ]
+        for name, found in (("a", a), ("b", b)):
             print_places(program, name, [Coordinate({_K_TILE: s.tile_k}), *found.coordinates(extents)], groups, extents)
-            transposes.append(int(not k_major))
+        program.sizes(
+            last_row=_last_start(flat, flat.rows, s.tile_m), last_column=_last_start(flat, flat.columns, s.tile_n)
+        )
         _print_instruction(program, operator, s.tile_n, transposes)
         _print_result(program, flat, s)
 
@@ -138,6 +183,27 @@ def _operands(problem: Problem) -> list[Reach | None]:
         line, other = (flat.depth, across) if k_major else (across, flat.depth)
         found.append(reach(field.plain, line, other, flat.batch + outer, flat.extents))
     return found
+
+
+def _print_operand(program: Program, name: str, found: Reach, size: int, tile: int, sharers: int, depth: Labels) -> int:
+    """Its boxes, as `Operand` fetches them. Gives wgmma's flag for a transposed operand."""
+    k_major, tile_k = found.dimensions[0].labels == depth, _LINE_BYTES // found.tensor.kind.itemsize
+    step = 8 * sharers if k_major else math.gcd(tile, 64)
+    span = min(ceil_div(size, step) * step, tile)
+    box = (tile_k, span // sharers) if k_major else (step, tile_k // 2 if tile // step % sharers else tile_k)
+    program.tensor_map(f"{name}_map", described := found.tensor_map(box))
+    program.size(f"{name}_span", span)
+    program.define(
+        **{f"{name}_K_MAJOR": k_major, f"{name}_LINE": described.swizzle_bytes, f"{name}_RANK": len(found.dimensions)}
+    )
+    return int(not k_major)
+
+
+def _last_start(problem: Problem, labels: Labels, tile: int) -> int:
+    """Where a last tile is moved to: by whole 16 bytes, and not at all if the result is read as it is written."""
+    read = {source.argument for source in problem.d.sources if isinstance(source, Tensor)}
+    size = problem.size(labels)
+    return size + -size % 16 if problem.sinks[0].argument in read else int(ceil_div(max(size - tile, 0), 8) * 8)
 
 
 def _print_instruction(program: Program, operator: Operator, tile_n: int, transposes: list[int]) -> None:
