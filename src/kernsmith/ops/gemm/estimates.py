@@ -1,7 +1,7 @@
 """A rough model of a schedule's time: enough to pick a sensible one at once, and to start a search.
 
 It counts cycles of a large GPU, and only the order of its answers is used. Its constants, and those of Hopper's loop,
-are a least-squares fit to 2,700 timings of random products on an H200.
+are a least-squares fit to 1,800 timings of products and contractions on an H200.
 """
 
 import functools
@@ -26,15 +26,15 @@ from kernsmith.ops.gemm.spaces import common_values
 from kernsmith.ops.gemm.stages import arranged, packed
 
 _BYTES_A_CYCLE = 18  # from memory, for each multiprocessor
-_SATURATING = 0.136  # the share of multiprocessors that can draw all of that
-_SCRAPS_READ = 12.1  # what each contiguous piece costs beyond its bytes, in sectors
-_SCRAPS_WRITTEN = 1.99
-_LAUNCH_CYCLES = 1720.0
-_PACK_CYCLES = 4670.0
-_PACK_TRAFFIC = 2.1  # times the operand's bytes
-_FINISH_CYCLES = 2780.0
-_FINISH_TRAFFIC = 0.448  # times the partial sums' bytes
-_SHARPNESS = 1.65
+_SATURATING = 0.0717  # the share of multiprocessors that can draw all of that
+_SCRAPS_READ = 19.1  # what each contiguous piece costs beyond its bytes, in sectors
+_SCRAPS_WRITTEN = 2.08
+_LAUNCH_CYCLES = 2020.0
+_PACK_CYCLES = 6560.0
+_PACK_TRAFFIC = 2.18  # times the operand's bytes
+_FINISH_CYCLES = 2230.0
+_FINISH_TRAFFIC = 0.973  # times the partial sums' bytes
+_SHARPNESS = 1.57
 
 _SPLITS = np.array([COMMON["SPLIT_K"]])
 _MOST_WORKSPACE_BYTES = 4 << 30  # packed without need

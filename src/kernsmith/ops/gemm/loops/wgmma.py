@@ -36,25 +36,26 @@ _BOX = (64, 16)  # of the result, as `boxes.cuh` stores it
 
 
 # For the estimate, in cycles; `estimates.py` says where they come from.
-_PRODUCT = 0.0292  # for each sum of the tile, in a step
-_NARROWEST = 0.54  # a narrow wgmma is bound by reading shared memory
-_LINE = 0.615  # for the copy engine to ask for one
-_SHARED_LINE = 1.87  # for L2 to give one, if all multiprocessors ask
-_LANDING = 1.13  # for one to arrive
-_OFF_LINE = 0.309  # how much more a line costs that starts within a cache line,
-_OFF_SECTOR = 0.813  # or within a sector,
-_SHORT_LINE = 1.14  # or that is fetched in pieces
-_BOX_CYCLES = 44.1  # and to begin a box
-_LATENCY = 1350.0  # of a copy
-_LEAST_STEP = 77.1
-_BOXES = 0.059  # for each sum that a warpgroup stores by the copy engine,
-_PATCH = 0.0335  # or through its patch,
-_STORE = 0.0611  # and then in vectors of 16 bytes
-_CROWDING = 0.975  # how that grows with the number of warpgroups
-_UNHIDDEN = 1.05  # the share of it that a second block does not hide
-_PAIRING = 155.0  # to start a cluster
-_ALONE = 616.0  # to start a block that cannot begin while the last kernel's is still there
-_SHARPNESS = 3.14
+_PRODUCT = 0.03  # for each sum of the tile, in a step
+_NARROWEST = 0.34  # a narrow wgmma is bound by reading shared memory
+_LINE = 0.85  # for the copy engine to ask for one
+_SHARED_LINE = 1.6  # for L2 to give one, if all multiprocessors ask
+_LANDING = 0.811  # for one to arrive
+_COUPLING = 0.896  # how much longer that takes where two blocks wait for each other
+_OFF_LINE = 0.384  # how much more a line costs that starts within a cache line,
+_OFF_SECTOR = 0.944  # or within a sector,
+_SHORT_LINE = 1.02  # or that is fetched in pieces
+_BOX_CYCLES = 21.0  # and to begin a box
+_LATENCY = 1140.0  # of a copy
+_LEAST_STEP = 156.0
+_BOXES = 0.0496  # for each sum that a warpgroup stores by the copy engine,
+_PATCH = 0.0504  # or through its patch,
+_STORE = 0.0309  # and then in vectors of 16 bytes
+_CROWDING = 1.05  # how that grows with the number of warpgroups
+_UNHIDDEN = 0.864  # the share of it that a second block does not hide
+_PAIRING = 71.2  # to start a cluster
+_ALONE = 459.0  # to start a block that cannot begin while the last kernel's is still there
+_SHARPNESS = 4.07
 
 
 def _promotes(operator: Operator) -> bool:
@@ -67,7 +68,7 @@ def _room(device: DeviceInfo, per_sm: int) -> int:
 
 
 class Wgmma(Loop):
-    tile_cycles = 522.0
+    tile_cycles = 445.0
 
     def limits(self, operator: Operator, device: DeviceInfo) -> Limits | None:
         if generation(device) != 90 or not operator.is_real_product or operator.a.dtype.name not in _TYPES:
@@ -128,6 +129,7 @@ class Wgmma(Loop):
             boxes = np.ceil(span / width) / np.where(tile // width % sharers, 1, sharers)
             asked = asked + _LINE * span / sharers * straddling * pieces + _BOX_CYCLES * boxes
             drawn, landed = drawn + _SHARED_LINE * span / sharers * straddling * occupied, landed + _LANDING * span
+        landed = landed * (1 + _COUPLING * (t.along_m * t.along_n - 1))
         waiting = _LATENCY / (t.stages - 1) / together
         return slowest(products, asked, drawn, landed, waiting, _LEAST_STEP / together, sharpness=_SHARPNESS)
 
