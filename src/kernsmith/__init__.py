@@ -10,6 +10,7 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from kernsmith import ops
+    from kernsmith import triton as triton
     from kernsmith.errors import (
         ArgumentError,
         CompileError,
@@ -73,10 +74,10 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> object:
+    if name in ("ops", "triton"):  # the second needs an extra, so `import *` leaves it out
+        return importlib.import_module(f"kernsmith.{name}")
     if name not in __all__:
         raise AttributeError(f"module 'kernsmith' has no attribute {name!r}")
-    if name == "ops":
-        return importlib.import_module("kernsmith.ops")
     value = globals()[name] = getattr(importlib.import_module(f"kernsmith.{_HOMES.get(name, 'errors')}"), name)
     return value
 

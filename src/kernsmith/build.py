@@ -82,11 +82,21 @@ class Unit:
 
 
 @dataclass(frozen=True)
+class Demands:
+    """What only the compiler knows of a launch."""
+
+    threads: int
+    shared_bytes: int
+    scratch_bytes: tuple[int, ...]  # for each block; a pointer to each such buffer follows the launch's operands
+
+
+@dataclass(frozen=True)
 class Binary:
     """A cubin, an OpenCL program binary or a shared object."""
 
     image: bytes = field(repr=False)
     names: dict[str, str]  # each of the unit's exports, as the image spells it
+    demands: Demands | None = None
 
 
 class Compiler(Protocol):

@@ -93,6 +93,7 @@ class Launch:
     constants: tuple[Constant, ...] = ()
     #: It may start while the launch before it ends, and waits (`griddepcontrol.wait`) before it touches memory.
     early: bool = False
+    cooperative: bool = False  # all its blocks are resident at once
 
     @property
     def key(self) -> str:
@@ -110,10 +111,12 @@ class Plan:
     workspaces: Mapping[int, int] = field(default_factory=dict)
     #: Whether it was made for its arrays' strides and alignment, which any copy of them must then keep.
     strided: bool = False
+    #: Pickled `measure.bench.Hooks`, which only a trial runs.
+    hooks: bytes = field(default=b"", repr=False)
 
     @property
     def key(self) -> str:
-        return digest([launch.key for launch in self.launches])
+        return digest([launch.key for launch in self.launches] + [digest_bytes(self.hooks)] * bool(self.hooks))
 
     @property
     def is_empty(self) -> bool:

@@ -21,6 +21,7 @@ X = np.linspace(0.3, 2.1, 7)
         (lambda x: x + X, "an array that is not one of its arguments"),
         (lambda x: X * x, "an array that is not one of its arguments"),
         (lambda x: np.sum(x), "sum has no counterpart"),
+        (lambda x: np.where(x > 0), "a condition and two values"),
         (lambda x: None, "it gives None"),
         (lambda x, bias: x + bias, r"it takes \(x, bias\), and is given 1 value"),
         (lambda x: sum([x] * 20_000), "over 10,000 operations"),

@@ -6,7 +6,7 @@ import importlib
 from kernsmith.backends.contract import Backend, DeviceInfo
 from kernsmith.errors import DeviceError, UsageError, hint
 
-_PACKAGES = {"cuda": "cuda", "opencl": "opencl", "c": "host", "c++": "host"}
+_PACKAGES = {"cuda": "cuda", "opencl": "opencl", "c": "host", "c++": "host", "triton": "triton"}
 
 
 @functools.cache
@@ -16,6 +16,11 @@ def get_backend(name: str) -> Backend:
         raise UsageError(f"no backend {name!r}{hint(name, _PACKAGES)}")
     backend: Backend = importlib.import_module(f"{__name__}.{_PACKAGES[name]}").BACKENDS[name]
     return backend
+
+
+def driver_of(backend: str) -> str:
+    """The backend on whose devices, and in whose memory, this one's kernels run."""
+    return "cuda" if backend == "triton" else backend
 
 
 def find_device(backend: str, choice: int | str | None) -> DeviceInfo:
@@ -32,7 +37,7 @@ def find_device(backend: str, choice: int | str | None) -> DeviceInfo:
 def survey() -> dict[str, list[DeviceInfo] | DeviceError]:
     """Each backend's devices, or why it has none."""
     found: dict[str, list[DeviceInfo] | DeviceError] = {}
-    for name in _PACKAGES:
+    for name in (name for name in _PACKAGES if driver_of(name) == name):
         try:
             found[name] = get_backend(name).devices()
             get_backend(name).compiler()

@@ -2,8 +2,9 @@
 
 import hashlib
 import json
+from dataclasses import astuple
 
-from kernsmith.build import Binary
+from kernsmith.build import Binary, Demands
 from kernsmith.errors import CompileError
 
 #: Names the subdirectory too, so that releases with different formats can share a cache.
@@ -17,7 +18,8 @@ def _checksum(key: str, body: bytes) -> bytes:
 
 def pack(key: str, result: Binary | CompileError) -> bytes:
     if isinstance(result, Binary):
-        body = json.dumps({"names": result.names}).encode() + b"\n" + result.image
+        demands = {"demands": astuple(result.demands)} if result.demands else {}
+        body = json.dumps({"names": result.names, **demands}).encode() + b"\n" + result.image
     else:
         body = json.dumps({"reason": result.reason, "log": result.log}).encode() + b"\n"
     return _checksum(key, body) + b"\n" + body
@@ -30,6 +32,9 @@ def unpack(key: str, data: bytes) -> Binary | CompileError | None:
         return None
     line, _, image = body.partition(b"\n")
     fields = json.loads(line)
+    if "demands" in fields:
+        threads, shared_bytes, scratch_bytes = fields["demands"]
+        return Binary(image, fields["names"], Demands(threads, shared_bytes, tuple(scratch_bytes)))
     if "names" in fields:
         return Binary(image, fields["names"])
     return CompileError(fields["reason"], fields["log"])

@@ -68,6 +68,8 @@ class Kernel(Tunable):
         for role, mapping in {"defines": defines, "constants": constants}.items():
             if not isinstance(mapping, Mapping | None):
                 raise UsageError(f"{role} is a mapping from names to values, not {mapping!r:.60}")
+        if backend == "triton":
+            raise UsageError("a Triton kernel has no source text: use ks.triton.Kernel(function, grid=...)")
         super().__init__(name.strip(), backend)
         self.space = space if isinstance(space, Space) else Space(space)
         self._language = get_backend(backend).language

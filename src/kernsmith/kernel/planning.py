@@ -55,6 +55,10 @@ class Planning(ABC):
     def named(self, arguments: Arguments, likely: Iterable[Config]) -> tuple[tuple[str, ...], Mapping[str, Any]]:
         """The arguments' names, and what a key may read, under the first configuration that takes them."""
 
+    def units_for(self, config: Config, arguments: Arguments) -> list[Unit]:
+        """What to compile ahead, for example arguments. There may be none."""
+        return self.units(config, arguments.dtypes)
+
     def requirements(self, scope: Mapping[str, Any]) -> list[Restriction]:
         return []
 

@@ -1,11 +1,12 @@
 """One device with the arguments on it: restores, runs, checks and times a plan. Lives in the worker."""
 
 import contextlib
+import pickle
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias
 
 import numpy as np
 
@@ -55,6 +56,14 @@ class Measurement:
     overran: bool = False  # it wrote outside its arrays
 
 
+class Hooks(Protocol):
+    """A user's code around a trial's checked run. Timed runs start from what `before` left."""
+
+    def before(self, arrays: Mapping[int, Span]) -> None: ...
+
+    def after(self, arrays: Mapping[int, Span]) -> None: ...
+
+
 class Bench:
     def __init__(self, device: Device, arena: Arena, watchdog: Watchdog, on_host: bool = False) -> None:
         """`on_host`: loading runs static constructors. Elsewhere it may compile, which `timeout` does not limit."""
@@ -63,6 +72,7 @@ class Bench:
         self._pristine = [device.hold(arena.region(Section.INPUT, i)) for i in range(len(self._regions))]
         self._working = [device.allocate(region.nbytes) for region in self._regions]
         self._arrays = {p: self._working[s.region].part(s.offset, s.nbytes) for p, s in self._slots.items()}
+        self._hooked: list[Span] = []
         self._workspaces: dict[int, Span] = {}
         self._expected: dict[int, tuple[Span, Tolerance]] = {}
         self._modules: OrderedDict[object, Module] = OrderedDict()
@@ -88,6 +98,7 @@ class Bench:
         with self._watched(loading) if self._on_host else contextlib.nullcontext():
             arrays = self._arrays_for(plan)
             calls = [self._bind(*each, arrays) for each in zip(plan.launches, binaries, strict=True)]
+        starts = self._restore(plan, arrays)
         run_s = self._run_once(calls, request.timeout_s)  # the warm-up as well
         if request.check and (complaint := (overrun := self._check_guards()) or self._check_outputs()):
             self._refresh()
@@ -95,11 +106,12 @@ class Bench:
         if request.fetch:
             for position in plan.written:
                 self._device.download(self._arrays[position], self._arena.bytes_of(Section.OUTPUT, position))
+        self._hook(plan, "after", arrays)
         if request.rule is None:
             return Measurement("ok")
         # Every sample starts from the same data: a kernel may count, sort or append in place.
         written = sorted({self._slots[position].region for position in plan.written})
-        conditions = Conditions([(self._working[i], self._pristine[i]) for i in written], self._working, request.cold)
+        conditions = Conditions([(self._working[i], starts[i]) for i in written], self._working, request.cold)
         start = time.perf_counter()
         with self._watched(request.timeout_s + run_s):
             samples = sample(lambda n: self._device.time(calls, conditions, n), request.rule, run_s, request.timeout_s)
@@ -130,9 +142,28 @@ class Bench:
         used = (operand.argument for operand in launch.operands if isinstance(operand, Pointer))
         return self._modules[key].bind(launch, {position: arrays[position] for position in used})
 
-    def _run_once(self, calls: Sequence[Callable[[], Any]], timeout_s: float) -> float:
+    def _restore(self, plan: Plan, arrays: Mapping[int, Span]) -> Sequence[Span]:
+        """Gives the contents of each region, as the run finds them."""
         for working, pristine in zip(self._working, self._pristine, strict=True):
             self._device.copy(working, pristine)
+        if not plan.hooks:
+            return self._pristine
+        self._hook(plan, "before", arrays)
+        self._hooked = self._hooked or [self._device.allocate(region.nbytes) for region in self._regions]
+        for kept, working in zip(self._hooked, self._working, strict=True):
+            self._device.copy(kept, working)
+        return self._hooked
+
+    def _hook(self, plan: Plan, moment: str, arrays: Mapping[int, Span]) -> None:
+        if plan.hooks:
+            self._device.run([], lambda: None)  # they use another stream
+            try:
+                hooks: Hooks = pickle.loads(plan.hooks)
+                getattr(hooks, moment)(arrays)
+            except Exception as error:
+                raise LaunchError(f"a hook raised {type(error).__name__}: {error}") from None
+
+    def _run_once(self, calls: Sequence[Callable[[], Any]], timeout_s: float) -> float:
         start = time.perf_counter()
 
         def started() -> None:

@@ -3,7 +3,7 @@
 import inspect
 import os
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
@@ -51,6 +51,12 @@ def autotuned(
     """
     if not isinstance(kernel, Tunable):
         raise UsageError(f"autotuned takes a ks.Kernel first, not {type(kernel).__name__}")
+    paths = checked_settings(tuned, on_miss, tuning)
+    return Autotuned(kernel, KeyReader(key), paths, on_miss, device, tuning)
+
+
+def checked_settings(tuned: File | Sequence[File] | None, on_miss: str, tuning: Mapping[str, Any]) -> list[Path]:
+    """Gives the files of choices."""
     if on_miss not in _ON_MISS:
         raise UsageError(f"no on_miss {on_miss!r}{hint(on_miss, _ON_MISS)}")
     if tuning:
@@ -60,8 +66,7 @@ def autotuned(
         for name in tuning.keys() - known:
             raise UsageError(f"autotuned has no option {name}{hint(name, ['key', 'tuned', 'on_miss', *known])}")
     files = [] if tuned is None else [tuned] if isinstance(tuned, str | os.PathLike) else tuned
-    paths = [Path(file).expanduser().absolute() for file in files]
-    return Autotuned(kernel, KeyReader(key), paths, on_miss, device, tuning)
+    return [Path(file).expanduser().absolute() for file in files]
 
 
 class Autotuned(Dispatcher):
@@ -75,7 +80,9 @@ class Autotuned(Dispatcher):
         on_miss: str,
         device: int | str | None,
         tuning: dict[str, Any],
+        elder: "Autotuned | None" = None,
     ) -> None:
+        """It shares what an `elder`, for the same function with other candidates, has learnt."""
         super().__init__(kernel.name, kernel.backend, device)
         self._planner = kernel._new_planner()
         self._kernel, self._key, self._on_miss, self._tuning = kernel, key, on_miss, tuning
@@ -83,6 +90,9 @@ class Autotuned(Dispatcher):
         self._lock = threading.RLock()  # threads that miss together tune once
         self._warned: set[str] = set()
         self._results: dict[object, Result] = {}
+        self._latest: Result | None = None
+        if elder and elder._choices.paths == paths:
+            self._choices, self._warned, self._results = elder._choices, elder._warned, elder._results
 
     def __repr__(self) -> str:
         return f"<Autotuned {self._kernel.name}, with {len(self._choices.all())} choices>"
@@ -189,19 +199,23 @@ class Autotuned(Dispatcher):
 
     def _tune(self, case: Case, arguments: Arguments, placement: Placement) -> "Result":
         from kernsmith.tuning.recordings import recordings
-        from kernsmith.tuning.tune import tune
 
         if self._planner.is_stale():  # the tuner reads the files anew
             self._planner = self._kernel._new_planner()
             self._forget()
         options = dict(self._tuning)
         options["prior"] = [*recordings(options.get("prior")), *self._neighbours(case)]
-        result = tune(self._kernel, arguments.values, device=placement.context.info.index, **options)
-        self._results[case.identity] = result
+        result = self._search(arguments, options | {"device": placement.context.info.index})
+        self._results[case.identity] = self._latest = result
         best = result.best
         source = self._planner.fingerprint(best.config)
         self._choices.add(Choice(case, best.config, best.time or 0, best.verified, source))
         return result
+
+    def _search(self, arguments: Arguments, options: dict[str, Any]) -> "Result":
+        from kernsmith.tuning.tune import tune
+
+        return tune(self._kernel, arguments.values, **options)
 
     def _neighbours(self, case: Case) -> "list[Source]":
         """The runs of the nearest keys; or only their winners, where another process ran them."""

@@ -64,11 +64,7 @@ class LiveRunner:
 
     def anticipate(self, guess: Callable[[], Sequence[Config]]) -> None:
         if self._executor.has_spare_compilers:
-            plans = []
-            for config in guess():
-                with contextlib.suppress(*PLANNING_FAILURES):
-                    plans.append(self._planner.plan(config, self._arguments).plan)
-            self._executor.anticipate(plans)
+            self._compile_ahead(guess())
 
     def completed(self, wait_s: float) -> list[Trial]:
         return self._collect(self._executor.completed(0 if self._finished else wait_s) if self._pending else [])
@@ -78,9 +74,13 @@ class LiveRunner:
         self._pending.clear()
         return finished
 
-    def run_baseline(self, config: Config) -> Trial:
+    def run_baseline(self, config: Config, likely: Sequence[Config]) -> Trial:
         """Leaves its outputs in the arena."""
-        plan = self._plan(config).plan
+        try:
+            plan = self._plan(config).plan
+        except (CompileError, LaunchError) as error:
+            return self._unplanned(config, error)
+        self._compile_ahead(likely)
         measurement = self._run(plan, replace(self._request(None), fetch=True))
         return Trial(config, measurement.status, reason=measurement.reason, log=measurement.log)
 
@@ -102,6 +102,13 @@ class LiveRunner:
             self._conclude(trial.config, each, outcome, finalist=True)
             for trial, each, outcome in zip(finalists, planned, outcomes, strict=True)
         ]
+
+    def _compile_ahead(self, configs: Sequence[Config]) -> None:
+        plans = []
+        for config in configs:
+            with contextlib.suppress(*PLANNING_FAILURES):
+                plans.append(self._planner.plan(config, self._arguments).plan)
+        self._executor.anticipate(plans)
 
     def _verified(self, trial: Trial) -> Trial:
         if trial.verified or not self._method.expectation.verifies:

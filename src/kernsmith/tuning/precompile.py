@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from typing import Any
 
-from kernsmith.backends import find_device, get_backend
+from kernsmith.backends import driver_of, find_device, get_backend
 from kernsmith.build import Binary, Unit, binary_key
 from kernsmith.cache import BinaryCache
 from kernsmith.errors import CompileError, UsageError, warn
@@ -38,22 +38,21 @@ def precompile(
     """
     if not isinstance(kernel, Tunable):
         raise UsageError(f"precompile takes a ks.Kernel first, not {type(kernel).__name__}")
-    targets, planner, dtypes = (
-        targets_for(kernel, arch, None),
-        kernel._new_planner(),
-        Arguments(kernel.name, args).dtypes,
-    )
+    targets = targets_for(kernel, arch, None)
+    planner, arguments = kernel._new_planner(), Arguments(kernel.name, args)
     if configs is None and (kernel.space._size or math.inf) > _MOST_CONFIGS:
         raise UsageError(f"the space has over {_MOST_CONFIGS:,} configurations: say which to precompile")
     listed = kernel.space if configs is None else [configs] if isinstance(configs, Mapping) else configs
-    units = [unit for each in listed for unit in planner.units(kernel._checked_config(each, "precompile"), dtypes)]
+    units = [
+        unit for each in listed for unit in planner.units_for(kernel._checked_config(each, "precompile"), arguments)
+    ]
     return build_units(kernel, units, targets, jobs)
 
 
 def targets_for(kernel: Tunable, arch: str | Iterable[str] | None, device: int | str | None) -> list[str]:
     if arch is None:
         return [find_device(kernel.backend, device).target]
-    if kernel.backend != "cuda":
+    if driver_of(kernel.backend) != "cuda":
         raise UsageError(f"arch is for CUDA: {kernel.backend} compiles only for a device that is present")
     from kernsmith.backends.cuda.compiler import target_for
 

@@ -1,6 +1,7 @@
 """`tune`: find the best configuration of a kernel on a real device."""
 
 import functools
+import math
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
@@ -15,6 +16,7 @@ from kernsmith.kernel.planning import Planned, Planning
 from kernsmith.kernel.tunable import Tunable
 from kernsmith.measure.arena import lay_out
 from kernsmith.measure.expectation import Baseline, Check, Expectation, Limit
+from kernsmith.search.registry import SMALL_SPACE
 from kernsmith.search.strategy import Hints, StrategyFactory
 from kernsmith.tuning import problem
 from kernsmith.tuning.geometry import geometry_of
@@ -33,6 +35,10 @@ from kernsmith.values import Config, show
 
 _DEFAULT_TIMEOUT_S = 60.0
 _SECOND_LOOKS = 16
+
+
+class BaselineFailed(TuningError):
+    """So no other configuration was tried."""
 
 
 def tune(
@@ -127,7 +133,7 @@ def tune(
             method = Method(expectation, goal, timeout_s, cold=l2 == "cold")
             runner = LiveRunner(planner, arguments, executor, method, look_ahead=max(16, 8 * jobs))
             if isinstance(expect, Baseline):
-                _run_baseline(runner, kernel, expect)
+                _run_baseline(runner, kernel, expect, 0 if budget or budget_s else runner.look_ahead)
                 expectation.expect_last_outputs()
             elif expect is not None:
                 expectation.expect(expect, args)
@@ -174,9 +180,11 @@ def _warn_of_unread(planner: Planning, arguments: Arguments, typical: Config) ->
         warn(f"nothing reads the parameter {name}, so all its values give the same kernel ({cause})")
 
 
-def _run_baseline(runner: LiveRunner, kernel: Tunable, baseline: Baseline) -> None:
-    trial = runner.run_baseline(kernel.space._complete(baseline.config, "the baseline"))
+def _run_baseline(runner: LiveRunner, kernel: Tunable, baseline: Baseline, ahead: int) -> None:
+    """Meanwhile the other cores compile the start of a space that will be searched whole."""
+    likely = list(islice(kernel.space, ahead)) if (kernel.space._size or math.inf) <= SMALL_SPACE else []
+    trial = runner.run_baseline(kernel.space._complete(baseline.config, "the baseline"), likely)
     if trial.status != "ok":
-        raise TuningError(
+        raise BaselineFailed(
             f"the baseline {show(trial.config)} failed ({trial.status}): {trial.reason}\n{trial.log}".strip()
         )

@@ -1,5 +1,7 @@
 """Where matrix products let their users down."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -123,6 +125,15 @@ def test_out_may_lie_between_an_input_but_not_on_it(backend):
         ops.matmul(whole[:, :8], b, out=whole[:, :8], backend=backend)
 
 
+def test_threads_may_fill_the_columns_of_one_host_array():
+    a, b = data((64, 64), (64, 64))
+    parts = [np.s_[:, j : j + 16] for j in range(0, 64, 16)]
+    for out in np.zeros((10, 64, 64), np.float32):
+        with ThreadPoolExecutor(4) as threads:
+            list(threads.map(lambda part, out=out: ops.matmul(a, b[part], out=out[part]), parts))
+        assert_close(out, wide(a) @ b)
+
+
 def test_offsets_have_64_bits_where_needed(monkeypatch):
     a, b = data((3, 4, 5), (5, 6, 3))
     gemm, far_apart = (
@@ -163,6 +174,9 @@ A, B = data((4, 5), (5, 6))
         (lambda: ops.matmul(A, B, out=A @ B, out_dtype=BF16), "out holds float32, and out_dtype is bfloat16"),
         (lambda: ops.matmul(A, B, out_dtype="flaot16"), "out_dtype takes a dtype"),
         (lambda: ops.matmul(A, B, beta=1), "pass c, or out"),
+        (lambda: ops.matmul(A, B, c=A @ B), "no beta to scale it by"),
+        (lambda: ops.matmul(A, B, out=np.zeros((4, 6), int)), "the result has fractions"),
+        (lambda: ops.matmul(A, B, epilog=abs), "did you mean epilogue"),
         (lambda: ops.matmul(A, B, semiring="minplus"), "did you mean min_plus"),
         (lambda: ops.matmul(A, B, operands=[B[0]]), "no epilogue to take them"),
         (lambda: ops.matmul(A, B, epilogue=lambda x, y: x + y, operands=B[0]), "operands go in a list"),

@@ -151,3 +151,29 @@ def test_narrow_floats_are_read_and_rounded_as_numpy_does(dtype, check):
         one = np.ones((1, 1), np.float32)
         check(wide(every)[:, None], every[:, None], one, epilogue=lambda x: x.astype(np.float32))
         check(wide(between.astype(dtype))[:, None], between[:, None], one, slack=0, epilogue=lambda x: x.astype(dtype))
+
+
+def test_what_lies_off_a_diagonal_stays_neutral_where_both_indices_reach_the_result(check):
+    x, y = np.float32([np.inf, -2, 1]), np.float32([2, 3, 4])
+    check(np.where(np.eye(3), x * y, -np.inf), ops.Diagonal(x), ops.Diagonal(y), semiring="max_times")
+
+
+def test_max_min_on_booleans(check):
+    a, b = (x > 1 for x in data((M, K), (K, N)))
+    check(a @ b, a, b, semiring="max_min")
+
+
+def test_a_number_keeps_its_type_whatever_came_before(check):
+    a = np.full((2, 2), 1024, np.int32)
+    gemm = ops.Gemm(epilogue=lambda x, scale, skip: ops.where(~skip, x * scale, 0))
+    assert [gemm(a, a, scale, False).dtype for scale in (2, 2**40, 2, np.int64(2))] == ["i4", "i8", "i4", "i8"]
+    assert not gemm(a, a, 2, True).any()
+    check(0.5 * (wide(a) @ (a + 9)) + 2**24 + 1, a, a + 9, alpha=0.5, beta=1.0, c=np.full_like(a, 2**24 + 1), slack=0)
+
+
+def test_complex_functions_keep_their_range_and_a_cast_sets_their_type(check):
+    z, one = np.complex64([[3e20 + 4e20j], [3e-24 - 4e-24j]]), np.ones((1, 1), np.float32)
+    got = check(
+        np.ones((2, 1)) + 0j, z, one, epilogue=lambda x: ops.cast(x / x * (abs(x) / abs(-x)), "complex128"), slack=1e9
+    )
+    assert got.dtype == np.complex128

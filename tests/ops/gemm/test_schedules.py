@@ -109,3 +109,21 @@ def test_every_point_of_a_space_can_be_planned():
     configs, planner = list(kernel.space._some_configs()), kernel._new_planner()
     assert {config["LOOP"] for config in configs} == {"fma", "mma", "wgmma"}
     assert all(planner.plan(config, kernel._arguments).plan.launches for config in configs)
+
+
+def test_hopper_leaves_to_mma_what_it_would_be_wasteful_or_impossible_to_pack():
+    def loop(gemm, a, b, m, n):
+        return kernel_for("sm_90", gemm, a, b, out=spread(m, n)).default["LOOP"]
+
+    def spread(*shape, dtype=np.float16):
+        """It has no memory, and is never read."""
+        size = np.dtype(dtype).itemsize
+        return np.lib.stride_tricks.as_strided(np.empty(1, dtype), shape, (shape[-1] * size, size)[-len(shape) :])
+
+    edges, far = np.empty(400_000, np.float16), 2**31 + 8
+    toeplitz = ops.Layout((200_000, 200_000), lambda i, j, edges: edges[i - j + 199_999], [edges])
+    weights, scales = np.empty((8192, 28672), np.int8), np.empty(28672, np.float16)
+    assert loop(ops.Gemm(), toeplitz, spread(200_000, 128), 200_000, 128) == "mma"
+    assert loop(ops.Gemm(transform_b=lambda w, s: w * s), spread(16, 8192), (weights, scales), 16, 28672) == "mma"
+    assert loop(ops.Gemm(), spread(far, 8), spread(8, 8), far, 8) == "mma"
+    assert loop(ops.Gemm(), spread(4097, 4093), spread(4093, 4095), 4097, 4095) == "wgmma"

@@ -4,6 +4,7 @@ from typing import Literal
 
 from kernsmith.backends.contract import Device, DeviceInfo
 from kernsmith.backends.cuda.compiler import NvrtcCompiler
+from kernsmith.build import Compiler
 
 
 class CudaBackend:
@@ -14,7 +15,7 @@ class CudaBackend:
 
         return list_devices()
 
-    def compiler(self) -> NvrtcCompiler:
+    def compiler(self) -> Compiler:
         return NvrtcCompiler()
 
     def open(self, device: DeviceInfo) -> Device:

@@ -3,15 +3,16 @@
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from kernsmith.backends.contract import DeviceInfo, Span, Start
-from kernsmith.backends.cuda.driver import check, cu
+from kernsmith.backends.cuda.driver import Allocation, check, cu, entered
 from kernsmith.backends.cuda.start import make_start
 from kernsmith.backends.cuda.tensor_map import MAP_BYTES
 from kernsmith.build import Binary
 from kernsmith.errors import LaunchError
-from kernsmith.plan import Constant, Launch, Operand, TensorMap, Value
+from kernsmith.plan import Constant, Launch, Null, Operand, Pointer, TensorMap, Value
 
 _MAX_GRID = (2**31 - 1, 65535, 65535)
 _PORTABLE_CLUSTER_BLOCKS = 8
@@ -26,6 +27,7 @@ class Module:
 
     def __init__(self, binary: Binary, constants: Sequence[Constant], device: DeviceInfo, stream: Any) -> None:
         self._names, self._device, self._stream = binary.names, device, stream
+        self._demands = binary.demands
         self._handle = check(cu.cuModuleLoadData(binary.image), "loading the binary", LaunchError)
         try:
             for constant in constants:
@@ -39,6 +41,17 @@ class Module:
         return check(cu.cuModuleGetFunction(self._handle, name), f"finding the kernel {symbol}", LaunchError)
 
     def prepare(self, launch: Launch, codes: Sequence[str]) -> Start:
+        if (demands := self._demands) is None:
+            return self._prepare(launch, codes)
+        sizes = [nbytes * math.prod(launch.grid) for nbytes in demands.scratch_bytes]
+        scratch = [Pointer(len(codes) + index, True) if any(sizes) else Null() for index in range(len(sizes))]
+        launch = replace(launch, operands=(*launch.operands, *scratch), block=(demands.threads, 1, 1))
+        start = self._prepare(
+            replace(launch, shared_bytes=demands.shared_bytes), [*codes, *"Q" * (any(sizes) * len(sizes))]
+        )
+        return _with_scratch(start, sizes, self._device.index) if any(sizes) else start
+
+    def _prepare(self, launch: Launch, codes: Sequence[str]) -> Start:
         function = self.function(launch.entry)
         _check_parameters(function, launch)
         _check_geometry(function, launch, self._device)
@@ -65,6 +78,28 @@ class Module:
             raise LaunchError(f"{doing}: it holds {room} bytes, and was given {len(constant.data)}")
         check(cu.cuMemcpyHtoDAsync(address, constant.data, len(constant.data), self._stream), doing, LaunchError)
         check(cu.cuStreamSynchronize(self._stream), doing, LaunchError)
+
+
+def _with_scratch(start: Start, sizes: Sequence[int], device: int) -> Start:
+    """Launches on one stream take turns, and can share their scratch memory."""
+
+    def run(stream: int, words: Sequence[Any]) -> None:
+        start(
+            stream,
+            [
+                *words,
+                *(_scratch(device, stream, index, nbytes.bit_length()).address for index, nbytes in enumerate(sizes)),
+            ],
+        )
+
+    return run
+
+
+@functools.cache
+def _scratch(device: int, stream: int, index: int, bits: int) -> Allocation:
+    """Never freed, since a graph may have captured it."""
+    with entered(device):
+        return Allocation(1 << bits)
 
 
 def _attribute(function: Any, name: str) -> int:

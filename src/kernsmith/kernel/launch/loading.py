@@ -14,9 +14,9 @@ _binaries: Once[Binary] = Once()
 _modules: Once[Module] = Once()
 
 
-def module_for(launch: Launch, context: Context) -> Module:
+def module_for(launch: Launch, context: Context, backend: str = "") -> Module:
     """From memory, or else from disk, or else from the compiler."""
-    compiler, target = get_backend(context.info.backend).compiler(), context.info.target
+    compiler, target = get_backend(backend or context.info.backend).compiler(), context.info.target
     key = (settings.directory(), binary_key(compiler, launch.unit, target))
 
     def load() -> Module:

@@ -3,10 +3,10 @@
 import functools
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
-from kernsmith.backends import find_device
+from kernsmith.backends import driver_of, find_device
 from kernsmith.backends.contract import Context, Copier
 from kernsmith.errors import ArgumentError, UsageError
 from kernsmith.kernel.arguments import Arguments
@@ -29,6 +29,8 @@ class Placement:
     follows_form: bool = True
     #: The library whose allocator serves workspaces, so that they share its cache and its graphs' pools.
     library: str = ""
+    #: Whose compiler builds for it, if not the context's own.
+    backend: str = ""
 
     def scratch(self, nbytes: int) -> Scratch:
         assert self.copier
@@ -46,6 +48,8 @@ class Placement:
 
 def place(backend: str, arguments: Arguments, device: int | str | None) -> Placement:
     """`device` matters only where no array is on one."""
+    if driver_of(backend) != backend:
+        return replace(place(driver_of(backend), arguments, device), backend=backend)
     resident = {position: view for position, view in arguments.views.items() if view.home}
     homes = {view.home: position for position, view in reversed(resident.items())}
     for home, position in homes.items():
@@ -70,7 +74,7 @@ def place(backend: str, arguments: Arguments, device: int | str | None) -> Place
 def device_of(backend: str, arguments: Arguments) -> int | None:
     """The number of the backend's device that holds the arguments, if one does."""
     for position, view in arguments.views.items():
-        if view.home[:1] == (backend,):
+        if view.home[:1] == (driver_of(backend),):
             return _on_opencl({position: view}, None).context.info.index if view.opencl else view.gpu
     return None
 

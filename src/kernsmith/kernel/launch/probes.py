@@ -23,7 +23,7 @@ from kernsmith.kernel.arrays import ALIGNMENT, library_of, view_of
 #: The libraries whose arrays' words are addresses. Any other array is its own word.
 _ARRAYS = {
     "numpy": ("{0}.dtype, {0}.shape, {0}.strides, {0}.flags.writeable", "{0}.ctypes.data"),
-    "torch": ("{0}.dtype, {0}.shape, {0}.stride(), {0}.device, {0}.is_conj()", "{0}.data_ptr()"),
+    "torch": ("{0}.dtype, {0}.shape, {0}.stride(), {0}.device, {0}.is_conj(), {0}.is_neg()", "{0}.data_ptr()"),
     "cupy": ("{0}.dtype, {0}.shape, {0}.strides, {0}.data.device_id", "{0}.data.ptr"),
 }
 #: Half the cost, and enough for a tensor that nothing watches.
@@ -43,7 +43,7 @@ class Table:
     """What is known for arguments of some types, by their form.
 
     `arrays` and `watched` are positions. A watched scalar's value is part of the form, and a watched array's shape.
-    If `aligned`, so is each address's remainder.
+    If `aligned`, so is each address's remainder, and whether an integer is 1, a multiple of 16, or past 32 bits.
     """
 
     def __init__(
@@ -55,6 +55,8 @@ class Table:
         for position, (name, kind) in enumerate(zip(names, kinds, strict=True)):
             described, word = (_array if position in arrays else _scalar)(kind, position in watched)
             form += [described.format(name)] if described else []
+            if aligned and position not in watched and position not in arrays and issubclass(kind, int | np.integer):
+                form.append(f"{name} == 1, {name} % {ALIGNMENT} == 0, -2**31 <= {name} < 2**31")
             if aligned and position in arrays and gives_address(kind):
                 form.append(f"(w{position} := {word.format(name)}) % {ALIGNMENT}")
                 word = f"w{position}"

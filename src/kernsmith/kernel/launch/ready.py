@@ -33,7 +33,7 @@ class Ready:
     watched: frozenset[int]
     #: False if it holds for this call alone, as when a scalar was read out of an array.
     follows_form: bool
-    #: Whether it holds only for arrays that are aligned alike.
+    #: Whether it holds only for addresses and integers of the same classes: see `probes.Table`.
     aligned: bool = False
 
 
@@ -49,7 +49,9 @@ def make_ready(planned: Planned, arguments: Arguments, placement: Placement) -> 
     codes = _word_codes(planned, arguments)
     with placement.context.entered():
         launches = (launch for launch in plan.launches if 0 not in launch.grid)
-        starts = [module_for(launch, placement.context).prepare(launch, codes) for launch in launches]
+        starts = [
+            module_for(launch, placement.context, placement.backend).prepare(launch, codes) for launch in launches
+        ]
     start = starts[0] if len(starts) == 1 else _in_turn(starts)
     if plan.workspaces:
         start = staging.with_workspaces(start, [*map(placement.scratch, plan.workspaces.values())])

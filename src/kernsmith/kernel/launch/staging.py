@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kernsmith.backends.contract import Copier, Start
+from kernsmith.backends.contract import Copier, Span, Start
 from kernsmith.dtypes import Bytes
 from kernsmith.kernel.arrays import ALIGNMENT, ArrayView, borrow, overlapping_groups
 from kernsmith.kernel.launch.placement import Scratch
@@ -44,7 +44,7 @@ def copying(start: Start, copier: Copier, arrays: Mapping[int, ArrayView], plan:
             start(stream, staged)
             copier.finish(stream)
             for position in spans.keys() & written:
-                copier.download(spans[position], _host_bytes(views[position].start, spans[position].nbytes), stream)
+                _copy_back(copier, spans[position], views[position], stream)
             spans.clear()
 
     return run
@@ -62,6 +62,19 @@ def with_workspaces(start: Start, workspaces: Sequence[Scratch]) -> Start:
         start(stream, words)
 
     return run
+
+
+def _copy_back(copier: Copier, span: Span, view: ArrayView, stream: Any) -> None:
+    """The gaps of a strided array are not ours to write: another thread may be filling them."""
+    memory = _host_bytes(view.start, span.nbytes)
+    landing = memory if view.contiguous or view.fortran else np.empty_like(memory)
+    copier.download(span, landing, stream)
+    if landing is not memory:
+        layout = (view.spec.shape, f"V{view.spec.dtype.itemsize}")
+        ours, theirs = (
+            np.ndarray(*layout, each, view.address - view.start, view.strides) for each in (landing, memory)
+        )
+        theirs[...] = ours
 
 
 def _host_bytes(address: int, nbytes: int) -> Bytes:

@@ -103,9 +103,12 @@ class Binder:
     def _source(self, position: int, labels: Labels) -> Tensor | Scalar:
         if (view := self._arguments.views.get(position)) is None:
             value = self._arguments.values[position]
-            if not isinstance(value, numbers.Integral | np.bool_):
+            if isinstance(value, bool | np.bool_):
+                return Scalar(position, c_code.BOOL)
+            if not isinstance(value, numbers.Integral):
                 return Scalar(position, self.real)
-            return Scalar(position, self.whole if -(2**31) <= int(value) < 2**31 else c_code.I64)
+            is_wide = not -(2**31) <= int(value) < 2**31 or getattr(value, "itemsize", 0) == 8
+            return Scalar(position, c_code.I64 if is_wide else self.whole)
         dtype, strides = view.spec.dtype, dict.fromkeys(labels, 0)
         for label, length, stride in zip(labels, view.spec.shape, view.strides, strict=False):
             strides[label] += stride // dtype.itemsize if length > 1 else 0

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from kernsmith import dtypes
 from kernsmith.cache import settings
 from kernsmith.digest import digest
-from kernsmith.errors import UsageError
+from kernsmith.errors import UsageError, warn
 from kernsmith.ops.gemm.fields import Source, Tensor, runs
 from kernsmith.ops.gemm.kernel import GemmKernel
 from kernsmith.ops.gemm.problem import Problem
@@ -80,6 +80,11 @@ def tune(kernel: GemmKernel, file: Path, **options: Any) -> "Result":
     if not options.keys() & {"expect", "check"}:
         defaults |= {"expect": Baseline(ranked[0][1].config), "rtol": _tolerance(kernel._problem)}
     result = tune(kernel, kernel.args, device=kernel._device.index, **defaults | options)
+    if "expect" in defaults and (wrong := [trial for trial in result.trials if trial.status == "wrong"]):
+        warn(
+            f"{len(wrong)} schedules were passed over, since their rounding changes the result ({wrong[0].reason}); "
+            "an epilogue with steps or cancellation needs a check of its own: gemm.tune(kernel, atol=...)"
+        )
     best, source = result.best, kernel._new_planner().fingerprint(result.best.config)
     _stored(kernel.backend, file).add(Choice(case_of(kernel), best.config, best.time or 0, best.verified, source))
     return result

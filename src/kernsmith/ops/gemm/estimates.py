@@ -37,7 +37,7 @@ _FINISH_TRAFFIC = 0.973  # times the partial sums' bytes
 _SHARPNESS = 1.57
 
 _SPLITS = np.array([COMMON["SPLIT_K"]])
-_MOST_WORKSPACE_BYTES = 4 << 30  # packed without need
+_WORKSPACE_SHARE = 1 / 16  # of the device's memory, for packed operands
 _KEPT = 12  # for each way to arrange the problem
 
 
@@ -70,7 +70,8 @@ def _arrangements(problem: Problem, device: DeviceInfo, shape: Schedule) -> Iter
         schedule = replace(shape, lead_m=m, lead_n=n, lead_k=k, pack=pack)
         ready, passes, workspaces = packed(arranged(problem, schedule), schedule, 0)
         outcome = (m, n, k, *(side.plain is not None and side.plain.padded for side in (ready.a, ready.b)))
-        if outcome not in seen and (pack == "none" or sum(workspaces.values()) <= _MOST_WORKSPACE_BYTES):
+        fits = sum(workspaces.values()) <= device.memory_bytes * _WORKSPACE_SHARE
+        if outcome not in seen and fits and LOOPS[shape.loop].can_read(ready):
             seen.add(outcome)
             yield schedule, Estimate(ready, passes, schedule, device)
 

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 Function: TypeAlias = Callable[..., Any]
 _NUMBERS = (int, float, complex, np.generic)
-_ONE, _ZERO = 1, 0
+_ONE = 1
 _MOST_REMEMBERED = 256
 
 
@@ -85,20 +85,20 @@ class Gemm:
         return self.__dict__ | {"_usual_calls": {}}
 
     def __call__(
-        self, a: Any, b: Any, *operands: Any, alpha: Any = 1, beta: Any = 0, c: Any = None, out: Any = None
+        self, a: Any, b: Any, *operands: Any, alpha: Any = 1, beta: Any = None, c: Any = None, out: Any = None
     ) -> Any:
         """The result, on the caller's current stream. With `beta` and no `c`, C is `out` as it was."""
         return self._run(a, b, self._epilogue, operands, alpha, beta, c, out)
 
     def kernel(
-        self, a: Any, b: Any, *operands: Any, alpha: Any = 1, beta: Any = 0, c: Any = None, out: Any = None
+        self, a: Any, b: Any, *operands: Any, alpha: Any = 1, beta: Any = None, c: Any = None, out: Any = None
     ) -> GemmKernel:
         """This call as a kernel, with its `space`, `source()` and `args`: `ks.tune(kernel, kernel.args)`."""
         recipe, args = self._recipe(a, b, self._epilogue, operands, alpha, beta, c, out)
         return calls.Call(recipe, self._manner).kernel(args, self._device)
 
     def reference(
-        self, a: Any, b: Any, *operands: Any, alpha: Any = 1, beta: Any = 0, c: Any = None, out: Any = None
+        self, a: Any, b: Any, *operands: Any, alpha: Any = 1, beta: Any = None, c: Any = None, out: Any = None
     ) -> Any:
         """This call's result by NumPy, in double precision. `out` is only read."""
         recipe, args = self._recipe(a, b, self._epilogue, operands, alpha, beta, c, out)
@@ -129,7 +129,8 @@ class Gemm:
         args = (a, b, *operands)
         if (
             alpha is _ONE
-            and beta is _ZERO
+            and beta is None
+            and c is None
             and out is None
             and self._loads_plainly
             and COMPOUND.isdisjoint(map(type, args))
@@ -160,13 +161,15 @@ class Gemm:
         if operands and epilogue is None:
             raise UsageError("there are operands, and no epilogue to take them: epilogue=lambda acc, bias: acc + bias")
         args: list[Any] = []
-        reads_c = not (isinstance(beta, _NUMBERS) and beta == 0)
+        if beta is None and (c is not None or of_c is not None):
+            raise UsageError("there is a C, and no beta to scale it by: pass beta=1 to add it")
+        reads_c = not (beta is None or (isinstance(beta, _NUMBERS) and beta == 0))
         recipe = Recipe(
             self._subscripts,
             self._semiring,
             side_of("a", a, of_a, args),
             side_of("b", b, of_b, args),
-            None if isinstance(alpha, _NUMBERS) and alpha == 1 else form_of(alpha, args),
+            None if type(alpha) is int and alpha == 1 else form_of(alpha, args),
             form_of(beta, args) if reads_c else None,
             None if not reads_c else _old_result(of_c) if c is None or c is out else side_of("c", c, of_c, args),
             tuple([form_of(operand, args) for operand in operands]),
@@ -188,7 +191,7 @@ def matmul(
     epilogue: Function | None = None,
     operands: Sequence[Any] = (),
     alpha: Any = 1,
-    beta: Any = 0,
+    beta: Any = None,
     c: Any = None,
     out: Any = None,
     **options: Any,

@@ -21,7 +21,7 @@ from kernsmith.ops.gemm.problem import Problem, bind
 from kernsmith.ops.gemm.recipe import Recipe, argument_names
 from kernsmith.ops.gemm.schedule import IDLE, Schedule
 from kernsmith.ops.gemm.setting import Setting
-from kernsmith.ops.gemm.stages import has_main_loop, make_plan
+from kernsmith.ops.gemm.stages import has_main_loop, is_within_reach, make_plan
 from kernsmith.ops.trace.tape import Tape
 from kernsmith.space import Space
 from kernsmith.space.parameters import checked_value
@@ -64,9 +64,12 @@ class GemmKernel(Tunable):
         return f"<GEMM kernel of {show(self._problem.sizes)} for {self._device.name}>"
 
     def _ranked(self, loop: str | None = None, more: Iterable[Schedule] = ()) -> list[tuple[float, Schedule]]:
-        """The presets of a loop, by default the fastest, and `more`; each with its estimate."""
+        """The presets of a loop and `more`, each with its estimate. By default, those of any tensor-core loop."""
         operator, device = self._problem.operator, self._device
-        presets = spaces.presets(loop or list(self._loops)[-1], operator, device)
+        loops = [loop] if loop else list(self._loops)[1:] or ["fma"]
+        if len(loops) > 1 and has_main_loop(self._problem) and is_within_reach(self._problem, loops[-1]):
+            loops = loops[-1:]
+        presets = [preset for each in loops for preset in spaces.presets(each, operator, device)]
         shapes = list(dict.fromkeys([*more, *presets]))
         if device.kind != "gpu" or not has_main_loop(self._problem):  # a neighbour's, or else the first preset
             return [(1.0, shapes[0])]
@@ -93,9 +96,10 @@ class GemmKernel(Tunable):
 
     def _bases(self, loop: Any) -> Iterator[Config]:
         """What a partial configuration may be completed from, the likeliest first."""
-        loop = loop if loop in self._loops else list(self._loops)[-1]
+        loop, operator = loop if loop in self._loops else None, self._problem.operator
         yield from (schedule.config for _, schedule in self._ranked(loop))
-        yield from (schedule.config for schedule in spaces.presets(loop, self._problem.operator, self._device))
+        for each in [loop] if loop else reversed(self._loops):
+            yield from (schedule.config for schedule in spaces.presets(each, operator, self._device))
 
     def _new_planner(self) -> "GemmPlanner":
         return GemmPlanner(self)

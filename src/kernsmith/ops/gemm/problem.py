@@ -13,12 +13,12 @@ from kernsmith.errors import ArgumentError, UsageError
 from kernsmith.kernel.arguments import Arguments
 from kernsmith.ops.gemm import promotion
 from kernsmith.ops.gemm.binding import Binder, Operand, on_diagonal
-from kernsmith.ops.gemm.fields import Extents, Field, Tensor, combined
+from kernsmith.ops.gemm.fields import Coordinate, Extents, Field, Tensor, combined
 from kernsmith.ops.gemm.indices import Indexing, Labels, Shape, index
 from kernsmith.ops.gemm.recipe import PLAIN, Form, Recipe, Side, argument_names
 from kernsmith.ops.gemm.semirings import PLUS_TIMES, Semiring, semiring_over
 from kernsmith.ops.trace.c_code import F32, F64, Code, Kind, Value, part_of, widest, working
-from kernsmith.ops.trace.functions import cast
+from kernsmith.ops.trace.functions import cast, where
 from kernsmith.ops.trace.pairs import DualNumber, Pair
 from kernsmith.ops.trace.tape import replay
 
@@ -94,7 +94,9 @@ def bind(recipe: Recipe, arguments: Arguments) -> Problem:
     of_c = [binder.take(form) for form in recipe.c[0]] if recipe.c else []
     operands = [binder.take(form) for form in recipe.operands]
     out = [binder.take(recipe.out)] if recipe.out else []
-    if recipe.out_dtype is not None and working(recipe.out_dtype) == F64:
+    stored = binder.dtype(of_a[0]), binder.dtype(of_b[0])
+    has_long_integers = any(each is not None and each.kind in "iu" and each.itemsize >= 4 for each in stored)
+    if has_long_integers or (recipe.out_dtype is not None and working(recipe.out_dtype) == F64):
         binder.real = F64
 
     indexing = _without_diagonals(index(recipe.subscripts, of_a[0].shape, of_b[0].shape), of_a[0], of_b[0])
@@ -114,10 +116,9 @@ def bind(recipe: Recipe, arguments: Arguments) -> Problem:
     a, b = transformed(recipe.a, of_a, indexing.a, "a"), transformed(recipe.b, of_b, indexing.b, "b")
     code = Code(binder.real)
     samples = a.sample(code), b.sample(code)
-    element = promotion.element_type(code, samples, (binder.dtype(of_a[0]), binder.dtype(of_b[0])))
+    element = promotion.element_type(code, samples, stored)
     operator = _operator(recipe, code, *(Kind(element, code.kind_of(sample).pair) for sample in samples))
-    a = _as_elements(a, operator.a, of_a[0], indexing.a, operator)
-    b = _as_elements(b, operator.b, of_b[0], indexing.b, operator)
+    a, b = _as_elements(a, operator.a), _as_elements(b, operator.b)
 
     c = []
     if recipe.c:
@@ -126,6 +127,8 @@ def bind(recipe: Recipe, arguments: Arguments) -> Problem:
         c = [transformed(recipe.c, of_c, indexing.out, "the result")]
         c = [on_diagonal(c[0], indexing.out, 0)] if of_c[0].is_diagonal else c
     d = combined(_finishing(recipe), [*map(whole, (*alpha, *beta)), *c, *map(whole, operands)], given=1)
+    for operand, labels in ((of_a[0], indexing.a), (of_b[0], indexing.b)):
+        d = _only_on_diagonal(d, labels, operator) if operand.is_diagonal and labels[-1] != labels[-2] else d
     value = d.sample(code, code.load("x", operator.sum))
     result = _result(recipe, code, value, element, shape)
     sinks = tuple(source for part in out for source in whole(part).sources if isinstance(source, Tensor))
@@ -156,10 +159,14 @@ def _operator(recipe: Recipe, code: Code, a: Kind, b: Kind) -> Operator:
     return Operator(semiring, a, b, replace(kind, dtype=working(kind.dtype)), code.real, recipe.tf32 and a.dtype == F32)
 
 
-def _as_elements(field: Field, kind: Kind, operand: Operand, labels: Labels, operator: Operator) -> Field:
-    if not (field.plain and field.plain.kind == kind):
-        field = combined(lambda value: _rounded(value, kind.dtype), [field])
-    return on_diagonal(field, labels, operator.zero) if operand.is_diagonal else field
+def _as_elements(field: Field, kind: Kind) -> Field:
+    return field if field.plain and field.plain.kind == kind else combined(lambda x: _rounded(x, kind.dtype), [field])
+
+
+def _only_on_diagonal(d: Field, labels: Labels, operator: Operator) -> Field:
+    """Where both indices of a diagonal operand reach the result, a sum off that diagonal has no terms."""
+    gap = Coordinate({labels[-2]: 1, labels[-1]: -1})
+    return Field((gap, *d.sources), lambda total, off, *rest: d.compute(where(off == 0, total, operator.zero), *rest))
 
 
 def _rounded(value: Any, dtype: DType) -> Any:
@@ -200,6 +207,9 @@ def _check_sinks(recipe: Recipe, sinks: Sequence[Tensor], result: Result, value:
     held = DualNumber.noun if recipe.out[0] == "dual" else "complex" if len(sinks) > 1 or sinks[0].kind.pair else "real"
     if (pair := code.kind_of(value).pair) and pair.noun != held:
         raise ArgumentError(f"out holds {held} numbers, and the result is {pair.noun}")
+    is_fraction = dtypes.is_float(code.kind_of(value).dtype)
+    if is_fraction and recipe.out_dtype is None and not dtypes.is_float(whole := sinks[0].kind.dtype):
+        raise ArgumentError(f"out holds {whole}, and the result has fractions: to drop them, pass out_dtype too")
     if recipe.out_dtype is not None and sinks[0].kind.dtype != part_of(result.dtype):
         raise ArgumentError(f"out holds {sinks[0].kind.dtype}, and out_dtype is {recipe.out_dtype}")
 

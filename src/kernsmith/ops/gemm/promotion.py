@@ -41,6 +41,7 @@ def _firm_type(code: Code, value: Any, stored: DType | None) -> DType | None:
 
 
 def _is_cast(value: Any) -> bool:
+    value = value.first if isinstance(value, Pair) else value
     return isinstance(value, Value) and value.is_cast
 
 

@@ -44,6 +44,8 @@ class Semiring:
         return apply("fma", a, b, total) if self == PLUS_TIMES else self._sum(total, self._product(a, b))
 
     def _zero_in(self, dtype: DType) -> Any:
+        if dtype.kind == "b":
+            return self._zero.real > 0
         if dtype.kind != "i" or not isinstance(self._zero, float):
             return self._zero
         limits = np.iinfo(dtype)

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
+from kernsmith.errors import LaunchError
 from kernsmith.expression import ceil_div
 from kernsmith.ops.gemm.fields import Field, Tensor, combined, dense
 from kernsmith.ops.gemm.indices import Labels
@@ -12,7 +13,7 @@ from kernsmith.ops.gemm.loops import LOOPS
 from kernsmith.ops.gemm.loops.loop import SPLIT
 from kernsmith.ops.gemm.passes import Pass
 from kernsmith.ops.gemm.problem import Problem
-from kernsmith.ops.gemm.schedule import Schedule
+from kernsmith.ops.gemm.schedule import IDLE, Schedule
 from kernsmith.ops.gemm.setting import Setting
 from kernsmith.plan import Plan
 
@@ -30,6 +31,8 @@ def make_plan(problem: Problem, schedule: Schedule, setting: Setting) -> Plan:
         return Plan(tuple(launches), strided=True)
     loop, problem = LOOPS[schedule.loop], arranged(problem, schedule)
     problem, before, workspaces = packed(problem, schedule, len(setting.names))
+    if not loop.can_read(problem):
+        raise LaunchError(f"the {schedule.loop} loop cannot index a product of {problem.sizes}")
     after: list[Pass] = []
     tiles = loop.depth_tiles(problem, schedule)
     if (splits := ceil_div(tiles, ceil_div(tiles, schedule.split_k))) > 1:
@@ -51,6 +54,11 @@ def arranged(problem: Problem, schedule: Schedule) -> Problem:
         depth=_ordered(problem.depth, a if schedule.lead_k == "a" else b),
     )
     return problem.transposed() if lies_along_rows(problem) != schedule.swap else problem
+
+
+def is_within_reach(problem: Problem, loop: str) -> bool:
+    """Whether a loop can read both operands where they lie, in their own order of indices."""
+    return LOOPS[loop].can_read(arranged(problem, replace(IDLE, lead_m="in", lead_n="in")))
 
 
 def lies_along_rows(problem: Problem) -> bool:

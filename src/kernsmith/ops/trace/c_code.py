@@ -45,7 +45,7 @@ _COMPARISONS = {
     "not_equal": "!=",
 }
 _BITWISE = {"bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^", "left_shift": "<<", "right_shift": ">>"}
-_MATH = {name: name for name in ("exp", "log", "sqrt", "tanh", "erf", "sin", "cos")} | {"power": "pow"}
+_MATH = {name: name for name in ("exp", "log", "sqrt", "tanh", "erf", "sin", "cos", "hypot")} | {"power": "pow"}
 _OF_REALS = (*_MATH, "divide", "sigmoid")
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from kernsmith.errors import UsageError
-from kernsmith.ops.trace.functions import exp, log, sqrt, where
+from kernsmith.ops.trace.functions import exp, log, where
 from kernsmith.ops.trace.symbolic import Symbolic, apply
 
 _COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
@@ -81,9 +81,10 @@ class Complex(Pair):
             case "conjugate":
                 return Complex(x.first, -x.second)
             case "absolute":
-                return sqrt(x.first * x.first + x.second * x.second)
+                return apply("hypot", x.first, x.second)
             case "divide":
-                return x * y.conj() / (y.first * y.first + y.second * y.second)
+                length = apply("hypot", y.first, y.second)  # whose square might overflow
+                return x * (y / length).conj() / length
             case "exp":
                 return Complex(apply("cos", x.second), apply("sin", x.second)) * exp(x.first)
             case "equal" | "not_equal":

@@ -32,7 +32,7 @@ _ARITHMETIC = ("add", "subtract", "multiply", "divide", "floor_divide", "remaind
 _AS_IN_NUMPY = (
     *("less", "less_equal", "greater", "greater_equal", "equal", "not_equal", "minimum", "maximum", "where"),
     *("bitwise_and", "bitwise_or", "bitwise_xor", "invert", "left_shift", "right_shift"),
-    *("exp", "log", "sqrt", "tanh", "sin", "cos", "floor", "rint", "real", "imag", "conjugate"),
+    *("exp", "log", "sqrt", "tanh", "sin", "cos", "floor", "rint", "hypot", "real", "imag", "conjugate"),
 )
 #: Each primitive on arrays and numbers. NumPy's names are kept, so that its functions can be traced.
 ON_NUMPY: dict[str, Callable[..., Any]] = {

@@ -34,6 +34,12 @@ class Symbol(Symbolic):
         steps.append(tuple(step))
         return Symbol(steps, number)
 
+    def __getattr__(self, name: str) -> Any:
+        """A tensor's methods, such as `x.clamp(0, 1)`."""
+        if name not in COMPOSED and name not in ON_NUMPY:
+            raise AttributeError(f"an element has no {name}")
+        return lambda *args, **options: _foreign(name, (self, *args), options)
+
     def __round__(self) -> Any:
         return apply("rint", self)
 
@@ -104,6 +110,8 @@ def _term(value: Any, steps: list[Any]) -> Term:
 
 
 def _foreign(name: str, args: Sequence[Any], options: Mapping[str, Any]) -> Any:
+    if name == "where" and len(args) != 3:
+        raise UsageError("where takes a condition and two values")
     if name in COMPOSED:
         return COMPOSED[name](*args, **options)
     if name in ON_NUMPY and name != "take" and not options:

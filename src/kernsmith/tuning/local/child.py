@@ -75,6 +75,10 @@ class Child:
         """One of these becomes readable when `messages` has work."""
         return self._connection.fileno(), self._pipe.fileno()
 
+    @property
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
+
     def call(self, method: str, *arguments: object) -> None:
         """Does not wait for the reply. If the child is dead, `messages` will say so."""
         with contextlib.suppress(ConnectionError):

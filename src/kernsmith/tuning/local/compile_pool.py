@@ -1,10 +1,12 @@
 """Compiles on every core, in processes: a compiler that crashes or hangs costs only its own trial."""
 
+import atexit
 import math
+import os
 import select
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from kernsmith.build import Binary, Unit
 from kernsmith.errors import CompileError
@@ -13,7 +15,7 @@ from kernsmith.tuning.local.child import Child, ChildDied
 
 _SERVICE = "kernsmith.tuning.local.compile_service:CompileService"
 # Thread pools that a compile process would start and never use.
-_SETTINGS = {"OPENBLAS_NUM_THREADS": "1"}
+_SETTINGS = {"OPENBLAS_NUM_THREADS": "1", "TRITON_INTERPRET": "0"}
 _BUILDS_PER_PROCESS = 500  # bounds whatever a compiler library leaks
 _MAX_DEFAULT_JOBS = 64  # each compile process takes about 200 MB
 COMPILE_TIMEOUT_S = 600.0
@@ -38,6 +40,37 @@ class _Compiler:
     started: float = 0.0
     builds: int = 0
     is_guess: bool = False
+    surroundings: object = field(default_factory=lambda: _surroundings())
+
+
+#: Idle processes that wait for a later run, until this one ends.
+_kept: list[_Compiler] = []
+_SLOW_TO_START = ("triton",)
+
+
+def _surroundings() -> object:
+    return dict(os.environ), os.getcwd()
+
+
+def _take_kept(backend: str) -> list[_Compiler]:
+    """Those that are alive, and were started in the present environment."""
+    taken = []
+    while backend in _SLOW_TO_START and _kept:
+        taken.append(_kept.pop())
+    fit = [each for each in taken if each.surroundings == _surroundings() and each.child.is_alive]
+    _end([each for each in taken if each not in fit])
+    return fit
+
+
+def _end(compilers: Sequence[_Compiler]) -> None:
+    for compiler in compilers:
+        compiler.child.kill()
+    for compiler in compilers:
+        compiler.child.close()
+
+
+atexit.register(lambda: _end(_kept))
+os.register_at_fork(after_in_child=_kept.clear)
 
 
 class CompilePool:
@@ -48,7 +81,7 @@ class CompilePool:
         self.size = size
         self.queue: dict[str, tuple[Unit, str]] = {}
         self._guesses: dict[str, tuple[Unit, str]] = {}
-        self._idle: list[_Compiler] = []
+        self._idle = _take_kept(backend)
         self.busy: list[_Compiler] = []
 
     @property
@@ -101,12 +134,12 @@ class CompilePool:
             yield from self.finished(wait_readable(self.descriptors, self.deadline))
 
     def close(self) -> None:
-        """Drops the queue and ends every process. The pool can be used again."""
-        compilers, self.queue, self._guesses = self._idle + self.busy, {}, {}
-        for compiler in compilers:
-            compiler.child.kill()
-        for compiler in compilers:
-            compiler.child.close()
+        """Drops the queue, and ends every process that is not worth keeping. The pool can be used again."""
+        if self._backend in _SLOW_TO_START:
+            _kept.extend(self._idle)
+            self._idle = []
+        _end(self._idle + self.busy)
+        self.queue, self._guesses = {}, {}
         self._idle, self.busy = [], []
 
     def _result(self, child: Child, overdue: bool) -> tuple[Binary | CompileError | None, bool]:

@@ -63,6 +63,8 @@ class LocalExecutor:
 
     def anticipate(self, plans: Sequence[Plan]) -> None:
         """Fill the cache with these, in place of any earlier guess, whenever a compiler is idle."""
+        if self._takes_turns:
+            return
         units, target = [launch.unit for plan in plans for launch in plan.launches], self._device.target
         self._pool.guess({key: (unit, target) for unit in units if not self._cache.has(key := self._key(unit))})
 

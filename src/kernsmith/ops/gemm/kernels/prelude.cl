@@ -75,8 +75,8 @@ INLINE Index quotient(Index x, Index divisor, Index reciprocal, Index shift) {
   INLINE T remainder_##T(T a, T b) { return b ? a - b * floor_divide_##T(a, b) : 0; }
 #define REAL_FUNCTIONS(T) \
   PAIR_OF(T) \
-  INLINE T floor_divide_##T(T a, T b) { return floor(a / b); } \
-  INLINE T remainder_##T(T a, T b) { const T r = fmod(a, b); return r != 0 && (r < 0) != (b < 0) ? r + b : r; }
+  INLINE T remainder_##T(T a, T b) { const T r = fmod(a, b); return r != 0 && (r < 0) != (b < 0) ? r + b : r; } \
+  INLINE T floor_divide_##T(T a, T b) { return b != 0 ? rint((a - remainder_##T(a, b)) / b) : a / b; }
 #define PORTABLE_FUNCTIONS(T) \
   INLINE T minimum_##T(T a, T b) { return a < b || a != a ? a : b; } \
   INLINE T maximum_##T(T a, T b) { return a > b || a != a ? a : b; } \

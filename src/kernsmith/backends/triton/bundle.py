@@ -1,0 +1,201 @@
+"""A Triton function and all that it names, as text; and back.
+
+Its functions do not pickle, a notebook's cannot be imported, and importing a script would run it. So each function
+travels as its own source, with the values of the globals that it reads. Its place in its file is no part of a key.
+"""
+
+import __future__
+
+import ast
+import functools
+import importlib
+import inspect
+import json
+import linecache
+import sys
+import textwrap
+from types import ModuleType
+from typing import Any
+
+from kernsmith.build import SourceFile, Sources
+from kernsmith.errors import UsageError
+from kernsmith.extras import require
+
+_JIT_OPTIONS = ("do_not_specialize", "do_not_specialize_on_alignment", "debug", "noinline")
+
+
+def is_triton_function(value: object) -> bool:
+    return type(value).__name__ in ("JITFunction", "InterpretedFunction", "ConstexprFunction")
+
+
+def jit_options(function: Any) -> dict[str, Any]:
+    given = getattr(function, "kwargs", None) or vars(function)  # the interpreter keeps them aside
+    return {name: given[name] for name in _JIT_OPTIONS if given.get(name)}
+
+
+class Bundle:
+    """Turns values into JSON data. The functions among them, and those that they name, gather in `sources`."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[int, int] = {}
+        self._files: list[SourceFile | None] = []
+
+    @property
+    def sources(self) -> Sources:
+        main, *others = filter(None, self._files)
+        return Sources(main, tuple(others))
+
+    def encode(self, value: Any, what: str, paths: frozenset[tuple[str, ...]] = frozenset()) -> Any:
+        """`paths` are the attributes that are read from it."""
+        language, home = require("triton.language", "triton"), getattr(value, "__module__", None) or ""
+        if value is None or type(value) in (bool, int, float, str):
+            return value
+        if isinstance(value, language.constexpr):
+            return {"constexpr": self.encode(value.value, what)}
+        if isinstance(value, language.dtype) and value.is_ptr():
+            return {"pointer": self.encode(value.element_ty, what)}
+        if isinstance(value, language.dtype):
+            return {"dtype": value.name}
+        if type(value) in (tuple, list):
+            return [self.encode(item, what) for item in value]
+        if isinstance(value, ModuleType):
+            if _is_library(value.__name__):
+                return {"module": value.__name__}
+            below = {
+                name: frozenset(p[1:] for p in paths if p[:1] == (name,)) for name in sorted({p[0] for p in paths if p})
+            }
+            known = (name for name in below if hasattr(value, name))
+            return {
+                "namespace": {name: self.encode(getattr(value, name), f"{what}.{name}", below[name]) for name in known}
+            }
+        if is_triton_function(value):
+            home = value.fn.__module__
+        if _is_library(home) and getattr(sys.modules[home], name := getattr(value, "__name__", ""), None) is value:
+            return {"module": home, "name": name}
+        if is_triton_function(value):
+            return {"function": self._number(value)}
+        raise UsageError(
+            f"{what} is a {type(value).__name__}, which cannot be sent to a compile process: "
+            "a kernel may use numbers, strings, tuples, tl.constexpr, dtypes, modules and @triton.jit functions"
+        )
+
+    def _number(self, function: Any) -> int:
+        if id(function) not in self._numbers:
+            number = self._numbers[id(function)] = len(self._files)
+            self._files.append(None)
+            source, origin, paths = _read(function)
+            plain = function.fn
+            visible = plain.__globals__ | inspect.getclosurevars(plain).nonlocals
+            scope = {
+                name: self.encode(
+                    visible[name], f"{name}, in {plain.__name__},", frozenset(p[1:] for p in paths if p[0] == name)
+                )
+                for name in sorted({path[0] for path in paths} & visible.keys())
+            }
+            kind = "constexpr_function" if type(function).__name__ == "ConstexprFunction" else "jit"
+            lazy = any(isinstance(each, str) for each in plain.__annotations__.values())
+            fields = {"source": source, "scope": scope, "kind": kind, "options": jit_options(function), "lazy": lazy}
+            self._files[number] = SourceFile(plain.__name__, json.dumps(fields), origin)
+        return self._numbers[id(function)]
+
+
+def _is_library(module: str) -> bool:
+    return module.partition(".")[0] in ("triton", *sys.stdlib_module_names) and module != "__main__"
+
+
+def _read(function: Any) -> tuple[str, str, frozenset[tuple[str, ...]]]:
+    """Its source from `def` on, the file and line of that, and the dotted names that it reads from outside."""
+    plain = function.fn
+    lines, first = (
+        (function.raw_src, function.starting_line_number)
+        if hasattr(function, "raw_src")
+        else inspect.getsourcelines(plain)
+    )
+    source, skipped, paths = _parse("".join(lines))
+    return source, f"{plain.__code__.co_filename}:{first + skipped}", paths
+
+
+@functools.lru_cache(maxsize=1024)
+def _parse(text: str) -> tuple[str, int, frozenset[tuple[str, ...]]]:
+    text = textwrap.dedent(text)
+    skipped = ast.parse(text).body[0].lineno - 1  # the decorators
+    source = "".join(text.splitlines(keepends=True)[skipped:])
+    nodes = list(ast.walk(ast.parse(source)))
+    own = {node.arg for node in nodes if isinstance(node, ast.arg)}
+    own |= {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+    # A default or an annotation is evaluated outside, where a parameter's name is still the global's.
+    head = _head(nodes[0])
+    paths = {path for node in nodes if (path := _dotted(node)) and (path[0] not in own or node in head)}
+    return source, skipped, frozenset(paths)
+
+
+def _head(tree: ast.AST) -> list[ast.AST]:
+    return [each for node in ast.walk(tree) if isinstance(node, ast.arguments) for each in ast.walk(node)]
+
+
+def _dotted(node: ast.AST) -> tuple[str, ...]:
+    if isinstance(node, ast.Attribute):
+        return (*base, node.attr) if (base := _dotted(node.value)) else ()
+    return (node.id,) if isinstance(node, ast.Name) else ()
+
+
+class Unbundled:
+    """The inverse of `Bundle`."""
+
+    def __init__(self, sources: Sources) -> None:
+        self._files = (sources.main, *sources.headers)
+        self._made: dict[int, Any] = {}
+
+    def origin_of(self, source: str) -> tuple[str, int]:
+        """The file and the first line of the function with this source."""
+        file = next((each for each in self._files if json.loads(each.text)["source"] == source), self._files[0])
+        path, _, line = file.origin.rpartition(":")
+        return path, int(line)
+
+    def decode(self, data: Any) -> Any:
+        language = require("triton.language", "triton")
+        match data:
+            case list():
+                return tuple(map(self.decode, data))
+            case {"constexpr": value}:
+                return language.constexpr(self.decode(value))
+            case {"pointer": element}:
+                return language.pointer_type(self.decode(element))
+            case {"dtype": name}:
+                return language.dtype(name)
+            case {"module": module, "name": name}:
+                return getattr(importlib.import_module(module), name)
+            case {"module": module}:
+                return importlib.import_module(module)
+            case {"namespace": members}:
+                namespace = ModuleType("namespace")
+                vars(namespace).update({name: self.decode(member) for name, member in members.items()})
+                return namespace
+            case {"function": number}:
+                return self._made.get(number) or self._make(number)
+        return data
+
+    def _make(self, number: int) -> Any:
+        file, triton = self._files[number], require("triton", "triton")
+        fields = json.loads(file.text)
+        path, line = self.origin_of(fields["source"])
+        text, name = "\n" * (line - 1) + fields["source"], f"{path} ({file.name})"
+        linecache.cache[name] = (len(text), None, text.splitlines(keepends=True), name)  # Triton reads it from here
+        # Helpers are told apart by their module's name. One that is still being made is filled in afterwards.
+        scope: dict[str, Any] = {"__name__": f"bundle{number}"}
+        head = {node.id for node in _head(ast.parse(text)) if isinstance(node, ast.Name)}
+        scope |= {
+            key: self.decode(data)
+            for key, data in fields["scope"].items()
+            if key in head or "function" not in str(data)
+        }
+        made: dict[str, Any] = {}
+        exec(
+            compile(text, name, "exec", __future__.annotations.compiler_flag * fields["lazy"], dont_inherit=True),
+            scope,
+            made,
+        )
+        (plain,) = made.values()
+        self._made[number] = getattr(triton, fields["kind"])(plain, **fields["options"])
+        scope |= {key: self.decode(data) for key, data in fields["scope"].items() if key not in scope}
+        return self._made[number]

@@ -1,0 +1,84 @@
+"""Cubins from Triton. It needs no GPU.
+
+A unit's sources are a bundle. Its defines are JSON: "signature", "constants", "aligned" and "options".
+"""
+
+import importlib.metadata
+import json
+import os
+import re
+import tempfile
+from typing import Any
+
+from kernsmith.backends.triton.bundle import Unbundled
+from kernsmith.build import Binary, Demands, Unit, compile_error
+from kernsmith.digest import digest
+from kernsmith.errors import CompileError, DeviceError
+from kernsmith.extras import require
+
+_OLDEST = (3, 6)
+_STEERING = re.compile(r"(TRITON|MLIR|LLVM|PTXAS|NVPTX|DISABLE)_.*")
+_HARMLESS = re.compile(r"TRITON_(CACHE.*|HOME|INTERPRET|PRINT_AUTOTUNING)")
+
+
+class TritonCompiler:
+    def __init__(self) -> None:
+        try:
+            version = importlib.metadata.version("triton")
+        except importlib.metadata.PackageNotFoundError:
+            version = require("triton", "triton").__version__
+        if tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST:
+            raise DeviceError(f"Triton is {version}, and kernsmith needs {'.'.join(map(str, _OLDEST))} or later")
+        steering = {
+            name: text
+            for name, text in os.environ.items()
+            if _STEERING.fullmatch(name) and not _HARMLESS.fullmatch(name)
+        }
+        self.identity = f"triton {version} {digest(sorted(steering.items()))[:12]}"
+
+    def compile(self, unit: Unit, target: str) -> Binary:
+        triton, bundle = require("triton", "triton"), Unbundled(unit.sources)
+        if triton.knobs.runtime.interpret:
+            raise DeviceError("Triton cannot compile in a process that has TRITON_INTERPRET set")
+        given = {name: json.loads(text) for name, text in unit.defines}
+        gpu = require("triton.backends.compiler", "triton").GPUTarget("cuda", int(re.findall(r"\d+", target)[0]), 32)
+        try:
+            source = triton.compiler.ASTSource(
+                bundle.decode({"function": 0}),
+                {name: bundle.decode(kind) for name, kind in given["signature"]},
+                {tuple(path): bundle.decode(value) for path, value in given["constants"]},
+                {tuple(path): [["tt.divisibility", 16]] for path in given["aligned"]},
+            )
+            options = {name: bundle.decode(value) for name, value in given["options"].items()}
+            # Triton's own cache would be a second copy, with no cap on its size.
+            with tempfile.TemporaryDirectory(prefix="kernsmith-") as scratch, triton.knobs.cache.scope():
+                triton.knobs.cache.dir = scratch
+                compiled = triton.compile(source, gpu, options)
+        except OSError as error:
+            raise CompileError(f"Triton could not write or run a file: {error}", transient=True) from None
+        except Exception as error:
+            raise compile_error(_log(error, bundle)) from None
+        found = compiled.metadata
+        scratch_bytes = tuple(
+            getattr(found, name) for name in ("global_scratch_size", "profile_scratch_size") if hasattr(found, name)
+        )
+        return Binary(
+            compiled.kernel, {unit.symbols[0]: found.name}, Demands(32 * found.num_warps, found.shared, scratch_bytes)
+        )
+
+
+def _log(error: BaseException, bundle: Unbundled) -> str:
+    """A helper's error is the cause of its caller's. The innermost comes first, at the user's file and line."""
+    chain: list[Any] = [error]
+    while chain[-1].__cause__:
+        chain.append(chain[-1].__cause__)
+    located = [each for each in chain if getattr(each, "src", None) and hasattr(getattr(each, "node", None), "lineno")]
+    cause = getattr(chain[-1], "error_message", None) or f"{type(chain[-1]).__name__}: {chain[-1]}"
+    lines: list[str] = []
+    for each in reversed(located):
+        path, first = bundle.origin_of(each.src)
+        lines.append(
+            f"{path}:{first + each.node.lineno - 1}: {'note: called from here' if lines else f'error: {cause}'}"
+        )
+        lines += each.src.splitlines()[each.node.lineno - 1 : each.node.lineno]
+    return "\n".join(lines) or f"error: {cause}"

@@ -1,0 +1,223 @@
+"""`autotune`: a drop-in for `triton.autotune`."""
+
+import functools
+import math
+import os
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from kernsmith.cache import settings
+from kernsmith.digest import digest
+from kernsmith.errors import ArgumentError, UsageError, hint
+from kernsmith.extras import require
+from kernsmith.kernel.launch.dispatch import Launcher
+from kernsmith.select.autotuned import File, checked_settings
+from kernsmith.select.key import KeyReader
+from kernsmith.space import Space
+from kernsmith.triton.configs import Configs, checked_pruning, label, pruned
+from kernsmith.triton.function import Function
+from kernsmith.triton.kernel import Kernel
+from kernsmith.triton.search import Candidates, Chooser
+
+if TYPE_CHECKING:
+    from kernsmith.tuning.result import Result
+
+_GRID = ("grid x", "grid y", "grid z")  # no parameter can have these names
+
+
+def autotune(
+    configs: Sequence[Any] | None = None,
+    key: Sequence[str] = (),
+    prune_configs_by: Mapping[str, Any] | None = None,
+    reset_to_zero: Sequence[str] | None = None,
+    restore_value: Sequence[str] | None = None,
+    pre_hook: Callable[..., object] | None = None,
+    post_hook: Callable[..., object] | None = None,
+    warmup: object = None,
+    rep: object = None,
+    use_cuda_graph: bool = False,
+    do_bench: object = None,
+    cache_results: bool = True,
+    *,
+    space: Space | Mapping[str, Any] | None = None,
+    tuned: File | Sequence[File] | None = None,
+    on_miss: Literal["tune", "nearest", "error"] = "tune",
+    **tuning: Any,
+) -> Callable[[Any], "Autotuner"]:
+    """As `triton.autotune`. Trials compile in parallel, run on copies in another process, and are checked.
+
+    `warmup`, `rep`, `use_cuda_graph` and `do_bench` are ignored, since kernsmith does the timing; and `restore_value`
+    is never needed.
+
+    Args:
+        space: In place of `configs`: over `tl.constexpr` parameters, `num_warps`, `num_stages`, `num_ctas`, `maxnreg`.
+        tuned: The file of choices. By default, one in the cache directory, unless `cache_results` is false.
+        on_miss: As for `ks.autotuned`.
+        tuning: For `ks.tune`: `budget`, `rtol`, ... `expect` is a function of copies of the arguments that are not
+            `tl.constexpr`. It writes the outputs in place, or returns them by name.
+    """
+    if configs and space is not None:
+        raise UsageError("give configs or a space, not both")
+    if not all(hasattr(config, "all_kwargs") for config in configs or ()):
+        raise UsageError("configs is a list of triton.Config; a ks.Space goes in space=")
+    given = space if space is None or isinstance(space, Space) else Space(space)
+    paths, rules = checked_settings(tuned, on_miss, tuning), checked_pruning(prune_configs_by)
+    options = {"quiet": os.environ.get("TRITON_PRINT_AUTOTUNING") != "1"} | tuning
+
+    def decorate(function: Any) -> Autotuner:
+        candidates = given or list(configs or [require("triton", "triton").Config({})])
+        tuner = Autotuner(function, candidates, key, rules, reset_to_zero or (), pre_hook, post_hook)
+        tuner._require_names("restore_value", restore_value or ())
+        tuner._settings = (None if cache_results and not paths else paths, on_miss, options)
+        return tuner
+
+    return decorate
+
+
+class Autotuner:
+    """Launched as Triton's: `kernel[grid](*args, **kwargs)`."""
+
+    #: The files of choices, or None for the default; what to do on a miss; and the options for tuning.
+    _settings: tuple[list[Path] | None, str, dict[str, Any]]
+
+    def __init__(
+        self,
+        function: Any,
+        candidates: list[Any] | Space,
+        keys: Sequence[str],
+        pruning: Mapping[str, Any],
+        reset_to_zero: Sequence[str],
+        pre_hook: Any,
+        post_hook: Any,
+    ) -> None:
+        self._function, self._candidates, self._pruning = Function(function), candidates, pruning
+        self.fn, self.base_fn, self.arg_names = function, self._function.jit.fn, list(self._function.parameters)
+        self.keys, self.reset_to_zero = (
+            self._require_names("key", keys),
+            self._require_names("reset_to_zero", reset_to_zero),
+        )
+        self._pre_hook, self._post_hook, self._lock = pre_hook, post_hook, threading.RLock()
+        self._constexprs = frozenset(name for name, each in self._function.parameters.items() if each.is_constexpr)
+        self._launchers: dict[object, tuple[Launcher, tuple[str, ...]]] = {}
+        self._chooser: Chooser | None = None
+        #: The `triton.Config` for each key so far, and that of the last call.
+        self.cache: dict[tuple[Any, ...], Any] = {}
+        self.best_config: Any = None
+        #: The last tuning run's; None if every choice came from a file.
+        self.result: Result | None = None
+        self.configs_timings: dict[Any, list[float]] = {}
+        Kernel(self._function, grid=1, space=Configs(candidates).space)  # refuses a misspelt parameter now
+        functools.update_wrapper(self, self.base_fn, updated=())  # type: ignore[arg-type]
+
+    @functools.cached_property
+    def configs(self) -> list[Any]:
+        given = self._candidates
+        return given if isinstance(given, list) else list(map(Configs(given).of, given))
+
+    def __getitem__(self, grid: Any) -> Callable[..., None]:
+        return functools.partial(self.run, grid=grid)
+
+    def warmup(self, *args: Any, grid: Any, **kwargs: Any) -> None:
+        """Compile every configuration for these arguments, and run none."""
+        from kernsmith.tuning.precompile import precompile
+
+        kernel, values = self._bound(args, kwargs, grid)
+        precompile(kernel, args=values)
+
+    def run(self, *args: Any, grid: Any, warmup: bool = False, **kwargs: Any) -> None:
+        if warmup:
+            return self.warmup(*args, grid=grid, **kwargs)
+        named = dict(zip(self.arg_names, args, strict=False), **kwargs)
+        key = (
+            *[named[name] for name in self.keys if name in named],
+            *[v.dtype for v in named.values() if hasattr(v, "dtype")],
+        )
+        if (config := self.cache.get(key)) is None:
+            with self._lock:
+                config = self.cache[key] = self.cache.get(key) or self._choose(args, kwargs, grid, named)
+        self.best_config, chosen = config, config.all_kwargs()
+        if config.pre_hook:
+            config.pre_hook(named | chosen)
+        if self._function.is_interpreted:
+            self.fn.run(*args, grid=grid, warmup=False, **kwargs, **chosen)
+        else:
+            self._launch(self._function.defaults | named | chosen, grid)
+        return None
+
+    def _launch(self, values: dict[str, Any], grid: Any) -> None:
+        """Heuristics and the grid are functions of anything, so they are evaluated on every call."""
+        if self._function.heuristics:
+            self._function.with_heuristics(values)
+        blocks = (*(grid(values) if callable(grid) else grid), 1, 1)[:3]
+        parameters, constexprs = self._function.parameters, self._constexprs
+        fixed = tuple(
+            [(name, v, type(v)) for name, v in values.items() if name in constexprs or name not in parameters]
+        )
+        launcher, names = self._launchers.get(fixed) or self._new_launcher(fixed)
+        try:
+            arguments = [values[name] for name in names]
+        except KeyError as missing:
+            raise ArgumentError(f"{self._function.name} is given no {missing.args[0]}") from None
+        launcher(*arguments, *blocks)
+
+    def _new_launcher(self, fixed: tuple[tuple[str, Any, type], ...]) -> tuple[Launcher, tuple[str, ...]]:
+        constants = {name: value for name, value, _ in fixed}
+        kernel = Kernel(self._function.jit, grid=lambda known: [known[name] for name in _GRID], constants=constants)
+        names, kernel._names = kernel._names, (*kernel._names, *_GRID)
+        return self._launchers.setdefault(fixed, (kernel.using(), names))
+
+    def _bound(self, args: Sequence[Any], kwargs: Mapping[str, Any], grid: Any) -> tuple[Candidates, list[Any]]:
+        """The candidates for this call, and its arguments as they take them."""
+        function, positional = self._function, dict(zip(self.arg_names, args, strict=False))
+        if len(args) > len(self.arg_names):
+            raise ArgumentError(f"{function.name} takes {len(self.arg_names)} arguments, and was given {len(args)}")
+        keywords = {"grid": grid, "warmup": False, **kwargs}  # as Triton passes them on
+        configs = Configs(
+            pruned(self.configs, self._pruning, positional, keywords) if self._pruning else self._candidates
+        )
+        named = positional | dict(kwargs)
+        if both := sorted(named.keys() & configs.space.parameters.keys()):
+            raise UsageError(f"Conflicting meta-parameters: {', '.join(both)} is tuned, and is given in the call too")
+        values = {name: v for name, v in function.defaults.items() if name not in configs.space.parameters} | named
+        constants = {
+            name: v for name, v in values.items() if name in self._constexprs or name not in function.parameters
+        }
+        kernel = Candidates(function, configs, grid, constants, self._pre_hook, self._post_hook)
+        for name in (name for name in kernel._names if name not in values):
+            raise ArgumentError(f"{function.name} is given no {name}")
+        return kernel, [values[name] for name in kernel._names]
+
+    def _choose(self, args: Sequence[Any], kwargs: Mapping[str, Any], grid: Any, named: dict[str, Any]) -> Any:
+        kernel, values = self._bound(args, kwargs, grid)
+        if self._function.is_interpreted or kernel.space._size == 1:  # an interpreter's times say nothing of a GPU
+            return kernel.configs.of(next(iter(kernel.space)))
+        for name in self.reset_to_zero if self._pre_hook is None else ():
+            named[name].zero_()
+        key = {name: label(named[name]) for name in self.keys if name in named}
+        paths, on_miss, options = self._settings
+        paths = [self._default_file()] if paths is None else paths
+        chooser = self._chooser = Chooser(
+            kernel, KeyReader(lambda scope: key), paths, on_miss, None, options, self._chooser
+        )
+        config = kernel.configs.of(chooser.config_for(*values))
+        if chooser._latest:
+            self.result = chooser._latest
+            times = ((trial.config, 1e3 * (trial.time or math.inf)) for trial in self.result.trials)
+            self.configs_timings = {kernel.configs.of(point): [milliseconds] * 3 for point, milliseconds in times}
+            if self._pre_hook:
+                self._pre_hook(named | config.all_kwargs(), reset_only=True)
+        return config
+
+    def _default_file(self) -> Path:
+        """One for each version of the kernel and its candidates, so that a new candidate gets its trial."""
+        space = Configs(self._candidates).space
+        version = digest(self._function.sources.key, repr(dict(space.parameters)), space._size)[:12]
+        return settings.directory() / "tuned" / f"{self._function.name}-{version}.json"
+
+    def _require_names(self, role: str, names: Sequence[str]) -> list[str]:
+        names = [names] if isinstance(names, str) else list(names)
+        for name in (name for name in names if name not in self.arg_names):
+            raise UsageError(f"{role}: {self._function.name} has no argument {name}{hint(name, self.arg_names)}")
+        return names

@@ -1,0 +1,75 @@
+"""`triton.Config`s as a space, and back; and Triton's rules for pruning them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from kernsmith import values
+from kernsmith.errors import TuningError, UsageError, hint
+from kernsmith.extras import require
+from kernsmith.space import Space
+from kernsmith.values import Config
+
+_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
+_UNSET = "<unset>"  # for a parameter that only other configurations have
+_PRUNING = ("early_config_prune", "perf_model", "top_k")
+
+
+def label(value: Any) -> Any:
+    """The value, or a name for one that a file cannot hold, such as a dtype of Triton's or a function."""
+    value = value.value if type(value).__name__ == "constexpr" else value
+    try:
+        return values.normalise(value)
+    except TypeError:
+        return f"<{getattr(value, '__name__', value)}>"
+
+
+class Configs:
+    """A list of them, of which the first is the baseline; or a space."""
+
+    def __init__(self, given: Sequence[Any] | Space) -> None:
+        self._listed: dict[str, Any] = {}
+        if isinstance(given, Space):
+            self.space = given
+            return
+        names = list(dict.fromkeys(name for config in given for name in config.all_kwargs()))
+        points = {}
+        for config in given:
+            own = config.all_kwargs()
+            point = {name: label(own[name]) if name in own else _UNSET for name in names}
+            if _key(point) not in points:
+                points[_key(point)], self._listed[_key(point)] = point, config
+        self.space = Space._of(list(points.values()))
+
+    def of(self, point: Config) -> Any:
+        """The `triton.Config` for a point of the space."""
+        if self._listed:
+            return self._listed[_key({name: point[name] for name in self.space.parameters})]
+        options = {name: value for name, value in point.items() if name in _OPTIONS and value is not None}
+        return require("triton", "triton").Config({n: v for n, v in point.items() if n not in _OPTIONS}, **options)
+
+
+def _key(point: Config) -> str:
+    return values.identity(tuple(point.values()))
+
+
+def checked_pruning(rules: Mapping[str, Any] | None) -> Mapping[str, Any]:
+    for name in (rules or {}).keys() - _PRUNING:
+        raise UsageError(f"prune_configs_by has no {name}{hint(name, _PRUNING)}")
+    return rules or {}
+
+
+def pruned(
+    configs: list[Any], rules: Mapping[str, Any], positional: dict[str, Any], keywords: Mapping[str, Any]
+) -> list[Any]:
+    """As Triton does it: a float `top_k` is a share of all the configurations, before any were pruned."""
+    early, model, most = (rules.get(name) for name in _PRUNING)
+    kept = list(early(configs, positional, **keywords) or ()) if early else configs
+    if not kept:
+        raise TuningError("early_config_prune left no configuration")
+    most = 1.0 if most is None else most
+    if not (isinstance(most, int) or most <= 1):
+        raise UsageError(f"top_k is a count, or a share of at most 1.0, not {most!r}")
+    most = max(most if isinstance(most, int) else int(most * len(configs)), 1)
+    if model and len(kept) > most:
+        return sorted(kept, key=lambda config: model(**positional, **keywords, **config.all_kwargs()))[:most]
+    return kept

@@ -1,0 +1,154 @@
+"""`ks.triton.autotune` beside what `triton.autotune` documents."""
+
+import os
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import kernsmith as ks
+from kernsmith.triton.autotuner import Autotuner
+from kernsmith.triton.configs import pruned
+
+triton = pytest.importorskip("triton")
+tl = triton.language
+STEPS = sorted((Path(__file__).parents[2] / "examples" / "triton").glob("[0-9]*.py"))
+N = 5000
+
+
+@triton.jit
+def axpy(y, x, a, n, y_step, BLOCK: tl.constexpr, FAULT: tl.constexpr = ""):
+    i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    far = (1 << 40) if FAULT == "access" else 0
+    scale = a + 1 if FAULT == "wrong" else a
+    tl.store(y + far + i * y_step, tl.load(y + i * y_step, i < n) + scale * tl.load(x + i, i < n), i < n)
+
+
+@triton.jit
+def total(out, x, n, BLOCK: tl.constexpr):
+    i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.atomic_add(out, tl.sum(tl.load(x + i, i < n, 0)))
+
+
+def grid(meta):
+    return (triton.cdiv(meta["n"], meta["BLOCK"]),)
+
+
+def configs(*faults, **options):
+    return [triton.Config({"BLOCK": 64 << index, "FAULT": fault}, **options) for index, fault in enumerate(faults)]
+
+
+def assert_adds(torch, kernel, n=N, step=1):
+    y, x = torch.randn(n, step, device="cuda")[:, 0], torch.randn(n, device="cuda")
+    expected = y + 2 * x
+    kernel[grid](y, x, 2.0, n=n, y_step=step)
+    torch.testing.assert_close(y, expected)
+
+
+def test_pruning_follows_triton():
+    given, seen = configs(*[""] * 8), []
+
+    def early(listed, named, **keywords):
+        seen.append((named, keywords))
+        return listed[2:]
+
+    rules = {"early_config_prune": early, "perf_model": lambda BLOCK, n, **rest: abs(BLOCK - n), "top_k": 0.25}
+    theirs = triton.autotune(given, ["n"], prune_configs_by=rules)(axpy)
+    theirs.nargs = {"n": 1000}
+    assert pruned(given, rules, {"n": 1000}, {"a": 2}) == theirs.prune_configs({"a": 2}) == [given[4], given[3]]
+    assert seen[0] == seen[1]
+
+
+def test_a_parameter_that_is_tuned_and_given_is_refused():
+    with pytest.raises(ValueError, match="Conflicting meta-parameters: BLOCK"):
+        ks.triton.autotune(configs("", ""), ["n"])(axpy)[grid](None, None, 1.0, 1, 1, BLOCK=4)
+
+
+@pytest.mark.parametrize("path", STEPS, ids=lambda path: path.stem)
+def test_each_step_of_the_series_is_right_in_the_interpreter(path, torch):
+    environment = os.environ | {"TRITON_INTERPRET": "1"}
+    done = subprocess.run([sys.executable, path], capture_output=True, text=True, env=environment, check=False)
+    assert done.returncode == 0, done.stderr
+    assert "says nothing of speed" in done.stdout
+
+
+@pytest.mark.parametrize("path", STEPS, ids=lambda path: path.stem)
+def test_each_step_of_the_series_compiles_for_sm_90(path, torch, monkeypatch):
+    def compile_only(self, *args, grid, **kwargs):
+        kernel, values = self._bound(args, kwargs, grid)
+        assert ks.precompile(kernel, list(kernel.space)[-1], arch="sm_90", args=values) == 1
+        raise SystemExit
+
+    monkeypatch.syspath_prepend(path.parent)
+    monkeypatch.setattr("series.matrix", lambda m=64, n=64, dtype=torch.float32: torch.zeros(m, n, dtype=dtype))
+    monkeypatch.setattr("series.SIZE", 64)
+    monkeypatch.setattr(Autotuner, "run", compile_only)
+    with pytest.raises(SystemExit):
+        runpy.run_path(path)
+
+
+@pytest.mark.gpu
+def test_a_wrong_and_a_faulting_configuration_leave_an_in_place_strided_result_right(torch, cache_dir):
+    kernel = ks.triton.autotune(configs("", "wrong", "access", ""), ["n"])(axpy)
+    assert_adds(torch, kernel, step=3)
+    assert [trial.status for trial in kernel.result.trials] == ["ok", "wrong", "crash", "ok"]
+    assert kernel.best_config.kwargs["FAULT"] == ""
+    assert_adds(torch, kernel, step=1)  # the same key, and another specialisation
+    assert_adds(torch, kernel, step=16)
+
+    again = ks.triton.autotune(configs("", "wrong", "access", ""), ["n"])(axpy)
+    assert_adds(torch, again)
+    assert (again.result, again.best_config) == (None, kernel.best_config)
+
+
+@pytest.mark.gpu
+def test_a_first_configuration_that_faults_or_that_the_others_contradict_is_no_baseline(torch, cache_dir):
+    kernel = ks.triton.autotune(configs("access", "wrong", "", ""), ["n"])(axpy)
+    with pytest.warns(ks.KernsmithWarning, match="FAULT=wrong.* is taken to be wrong"):
+        assert_adds(torch, kernel)
+
+
+@pytest.mark.gpu
+def test_a_space_a_reference_and_the_nearest_key(torch, tmp_path):
+    space = ks.Space(FAULT=["wrong", ""], BLOCK=[128, 512], num_warps=[2], num_ctas=[1, 2], maxnreg=[64])
+    options = {"space": space.where("BLOCK > 128 or num_ctas == 1"), "key": ["n"], "tuned": tmp_path / "axpy.json"}
+    kernel = ks.triton.autotune(**options, expect=lambda y, x, a, *sizes: {"y": y + a * x})(axpy)
+    assert_adds(torch, kernel)
+    assert [trial.status for trial in kernel.result.trials] == ["wrong"] * 3 + ["ok"] * 3
+    shipped = ks.triton.autotune(**options, on_miss="nearest")(axpy)
+    assert_adds(torch, shipped, n=7777)
+    assert shipped.result is None
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("how", ["reset_to_zero", "config", "pre_hook"])
+def test_an_accumulating_output_is_zeroed(torch, cache_dir, how):
+    def zero(named, reset_only=False):
+        named["out"].zero_()
+
+    listed = [triton.Config({"BLOCK": block}, pre_hook=zero if how == "config" else None) for block in (64, 256)]
+    options = {"reset_to_zero": {"reset_to_zero": ["out"]}, "pre_hook": {"pre_hook": zero}}.get(how, {})
+    kernel = ks.triton.autotune(listed, ["n"], expect=lambda out, x, n: {"out": x.sum()}, **options)(total)
+    out, x = torch.full((1,), 9, device="cuda", dtype=torch.int32), torch.ones(N, device="cuda", dtype=torch.int32)
+    kernel[grid](out, x, N)
+    assert out.item() == N
+
+
+@pytest.mark.gpu
+def test_a_descriptor_made_on_the_device_gets_its_scratch_memory(torch, cache_dir):
+    x = torch.randn(256, 64, device="cuda")
+    out = torch.zeros_like(x)
+    kernel = ks.triton.autotune([triton.Config({"BLOCK": block}) for block in (16, 64)], [])(doubled_by_tma)
+    kernel[grid](out, x, 256, True)
+    torch.testing.assert_close(out, 2 * x)
+
+
+@triton.jit
+def doubled_by_tma(out, x, n, doubles, BLOCK: tl.constexpr):
+    source = tl.make_tensor_descriptor(x, [n, 64], [64, 1], [BLOCK, 64])
+    target = tl.make_tensor_descriptor(out, [n, 64], [64, 1], [BLOCK, 64])
+    target.store(
+        [tl.program_id(0) * BLOCK, 0], tl.where(doubles, 2.0, 1.0) * source.load([tl.program_id(0) * BLOCK, 0])
+    )
