@@ -1,4 +1,7 @@
-"""A block pointer knows its matrix's shape, so it checks the bounds itself. `advance` moves it along."""
+"""A block pointer knows its matrix's shape, so it checks the bounds itself. `advance` moves it along.
+
+Triton 3.9 has removed block pointers in favour of `tl.make_tensor_descriptor`; this step needs an earlier one.
+"""
 
 import torch
 import triton

@@ -54,7 +54,7 @@ def test_pruning_follows_triton():
         seen.append((named, keywords))
         return listed[2:]
 
-    rules = {"early_config_prune": early, "perf_model": lambda BLOCK, n, **rest: abs(BLOCK - n), "top_k": 0.25}
+    rules = {"early_config_prune": early, "perf_model": lambda BLOCK, n, **rest: abs(BLOCK - n), "top_k": 2}
     theirs = triton.autotune(given, ["n"], prune_configs_by=rules)(axpy)
     theirs.nargs = {"n": 1000}
     assert pruned(given, rules, {"n": 1000}, {"a": 2}) == theirs.prune_configs({"a": 2}) == [given[4], given[3]]
