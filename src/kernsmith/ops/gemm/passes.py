@@ -1,4 +1,4 @@
-"""The elementwise kernel, `map.cl`: packing, the end of a split sum, and products with nothing to sum."""
+"""The elementwise kernel, `map.cl`: packing, the end of a split sum, products with nothing to sum, and copies."""
 
 import math
 from collections.abc import Sequence
@@ -18,6 +18,18 @@ _LONG_LINE = 512  # elements: one more index in the line would gain nothing
 
 
 @dataclass(frozen=True)
+class Tiling:
+    """How a pass is cut into blocks. Every number is a power of two."""
+
+    threads: int = _THREADS
+    tile: tuple[int, int] | None = None  # rows and columns, where it turns; a skinny array gets as many elements
+    vectors: int | None = None  # for each thread, where it does not
+    by_columns: bool = False  # neighbouring blocks take tiles one below another, and not side by side
+    per_sm: int = 1  # the blocks that a multiprocessor's registers must hold
+    whole_tiles: bool = False  # those that overhang no edge get code of their own, which tests no index
+
+
+@dataclass(frozen=True)
 class Pass:
     """sinks[labels] = finish(sum over `depth` of terms[labels, depth])."""
 
@@ -28,6 +40,12 @@ class Pass:
     finish: Field
     sinks: Sequence[Tensor]
     depth: Labels = ()
+    tiling: Tiling = Tiling()
+
+    @property
+    def turns(self) -> bool:
+        """Whether it reads along one index and writes along another."""
+        return self._groups(self.terms.largest(self.extents))[-1]
 
     def size(self, labels: Labels) -> int:
         return math.prod(self.extents[label] for label in labels)
@@ -35,15 +53,16 @@ class Pass:
     def launch(self, setting: Setting, operator: Operator) -> Launch:
         extents, lead = self.extents, self.terms.largest(self.extents)
         batch, rows, columns, turns = self._groups(lead)
-        threads, side = min(_THREADS, _power_below(setting.device.max_threads)), 64 if self.kind.itemsize <= 4 else 32
-        most = side * side // threads if turns else 16
+        threads = min(self.tiling.threads, _power_below(setting.device.max_threads))
+        tile_m, tile_n = self._turned_tile(self.size(rows), self.size(columns))
+        most = tile_m * tile_n // threads if turns else 16
         read = widest_vector(lead, self.terms.sources, rows if turns else columns, extents, most)
         written = widest_vector(self.sinks[0], (*self.finish.sources, *self.sinks), columns, extents, most)
-        if turns:
-            tile_m = tile_n = side
-        else:
+        if not turns:
             read = written = min(read, written)
-            vectors = threads * (1 if self.depth else 8 if read * self.kind.itemsize <= 4 else 4)
+            vectors = threads * (
+                self.tiling.vectors or (1 if self.depth else 8 if read * self.kind.itemsize <= 4 else 4)
+            )
             across = min(
                 _power_below(2 * ceil_div(self.size(columns), read) - 1), 64 if self.size(rows) >= 16 else vectors
             )
@@ -54,6 +73,7 @@ class Pass:
         program = setting.program((*self.terms.sources, *self.finish.sources, *self.sinks), extents, sizes)
         row_tiles, column_tiles = ceil_div(self.size(rows), tile_m), ceil_div(self.size(columns), tile_n)
         program.define(TILE_M=tile_m, TILE_N=tile_n, TURNS=turns, ADDS=bool(self.depth))
+        program.define(BY_COLUMNS=self.tiling.by_columns, WHOLE_TILES=self.tiling.whole_tiles)
         program.sizes(
             rows=sizes[1], columns=sizes[2], depth=self.size(self.depth), row_tiles=row_tiles, column_tiles=column_tiles
         )
@@ -70,7 +90,17 @@ class Pass:
             program, self.kind, self.sinks
         )
         shared_bytes = tile_m * tile_n * self.kind.itemsize if turns else 0
-        return program.launch("map.cl", sizes[0] * row_tiles * column_tiles, threads, shared_bytes)
+        return program.launch("map.cl", sizes[0] * row_tiles * column_tiles, threads, shared_bytes, self.tiling.per_sm)
+
+    def _turned_tile(self, rows: int, columns: int) -> tuple[int, int]:
+        if not self.tiling.tile:
+            return (64, 64) if self.kind.itemsize <= 4 else (32, 32)
+        tile_m, tile_n = self.tiling.tile
+        while tile_m >= 2 * rows and tile_n < columns:
+            tile_m, tile_n = tile_m // 2, tile_n * 2
+        while tile_n >= 2 * columns and tile_m < rows:
+            tile_m, tile_n = tile_m * 2, tile_n // 2
+        return tile_m, tile_n
 
     def _groups(self, lead: Tensor | None) -> tuple[Labels, Labels, Labels, bool]:
         """Batch, rows and columns; and whether rows, not columns, run along the terms' memory."""

@@ -1,5 +1,5 @@
-// An elementwise pass: D = epilogue(sum of a few terms). It packs operands, adds up the splits of K, and multiplies
-// where there is nothing to sum, as by a diagonal.
+// An elementwise pass: D = epilogue(sum of a few terms). It packs operands, adds up the splits of K, multiplies
+// where there is nothing to sum, as by a diagonal, and is the whole of a copy, a transposition or an addition.
 //
 //   global --fetch, add--> registers [--> shared, if the terms lie along rows and D along columns -->] --> global
 
@@ -15,14 +15,36 @@ typedef PACKET(Sum, a_VECTOR, LESSER(a_VECTOR * sizeof(Sum), 16)) Sums;
 // The tile is kept as [column][row], swizzled so that reading across it meets no bank twice.
 INLINE int slot(int row, int column) { return column * TILE_M + (row ^ (u32)column / d_VECTOR * a_VECTOR % TILE_M); }
 
+INLINE d_Place target(PARAMETERS, Index batch, Index row, Index column) {
+  return d_sum(d_batch(ARGUMENTS, batch), d_sum(d_row(ARGUMENTS, row), d_column(ARGUMENTS, column)));
+}
+
+// One pass's vector, from where the sums are HELD.
+#if TURNS
+#define HELD tile
+INLINE void store(PARAMETERS, d_Place place, const d_Raw* operands, LOCAL const Sum* tile, int pass) {
+  const i32x2 at = vector_of(pass, TILE_N, d_VECTOR);
+  Sum values[d_VECTOR];
+  UNROLL for (int i = 0; i < d_VECTOR; ++i) values[i] = tile[slot(at.x, at.y + i)];
+  d_store(ARGUMENTS, place, operands, values);
+}
+#else
+#define HELD sums
+INLINE void store(PARAMETERS, d_Place place, const d_Raw* operands, const Sums* sums, int pass) {
+  d_store(ARGUMENTS, place, operands, sums[pass].at);
+}
+#endif
+
 KERNEL gemm_map(KERNEL_PARAMETERS) {
   BIND_ARGUMENTS
 #if TURNS
   SHARED(Sum, tile);
 #endif
-  const u32 line = BLOCK / (u32)sizes.column_tiles;
-  const Index batch = line / (u32)sizes.row_tiles, first_row = (Index)(line % (u32)sizes.row_tiles) * TILE_M;
-  const Index first_column = (Index)(BLOCK % (u32)sizes.column_tiles) * TILE_N;
+  const u32 inner_tiles = BY_COLUMNS ? sizes.row_tiles : sizes.column_tiles;
+  const u32 outer_tiles = BY_COLUMNS ? sizes.column_tiles : sizes.row_tiles;
+  const u32 line = BLOCK / inner_tiles, inner = BLOCK % inner_tiles, outer = line % outer_tiles;
+  const Index batch = line / outer_tiles, first_row = (Index)(BY_COLUMNS ? inner : outer) * TILE_M;
+  const Index first_column = (Index)(BY_COLUMNS ? outer : inner) * TILE_N;
 
   a_Place places[a_PASSES];
   UNROLL for (int pass = 0; pass < a_PASSES; ++pass) {
@@ -52,18 +74,25 @@ KERNEL gemm_map(KERNEL_PARAMETERS) {
   }
   BARRIER();
 #endif
+#if WHOLE_TILES
+  if (sizes.rows - first_row >= TILE_M && sizes.columns - first_column >= TILE_N) {
+    d_Place targets[d_PASSES];
+    d_Raw operands[d_PASSES];
+    UNROLL for (int pass = 0; pass < d_PASSES; ++pass) {
+      const i32x2 at = vector_of(pass, TILE_N, d_VECTOR);
+      targets[pass] = target(ARGUMENTS, batch, first_row + at.x, first_column + at.y);
+      operands[pass] = d_fetch(ARGUMENTS, targets[pass]);
+    }
+    UNROLL for (int pass = 0; pass < d_PASSES; ++pass) store(ARGUMENTS, targets[pass], &operands[pass], HELD, pass);
+    return;
+  }
+#endif
   UNROLL for (int pass = 0; pass < d_PASSES; ++pass) {
     const i32x2 at = vector_of(pass, TILE_N, d_VECTOR);
     const Index row = first_row + at.x, column = first_column + at.y;
     if (row >= sizes.rows || column >= sizes.columns) continue;
-    const d_Place place = d_sum(d_batch(ARGUMENTS, batch), d_sum(d_row(ARGUMENTS, row), d_column(ARGUMENTS, column)));
+    const d_Place place = target(ARGUMENTS, batch, row, column);
     const d_Raw operands = d_fetch(ARGUMENTS, place);
-#if TURNS
-    Sum values[d_VECTOR];
-    UNROLL for (int i = 0; i < d_VECTOR; ++i) values[i] = tile[slot(at.x, at.y + i)];
-    d_store(ARGUMENTS, place, &operands, values);
-#else
-    d_store(ARGUMENTS, place, &operands, sums[pass].at);
-#endif
+    store(ARGUMENTS, place, &operands, HELD, pass);
   }
 }
