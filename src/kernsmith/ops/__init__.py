@@ -3,6 +3,7 @@
 from kernsmith.ops.gemm.interface import Gemm, contract, matmul
 from kernsmith.ops.gemm.layouts import Diagonal, Dual, Layout, Split
 from kernsmith.ops.gemm.semirings import Semiring
+from kernsmith.ops.memory.interface import add, box_filter, copy, transpose
 from kernsmith.ops.trace.functions import (
     cast,
     clamp,
@@ -27,9 +28,12 @@ __all__ = [
     "Layout",
     "Semiring",
     "Split",
+    "add",
+    "box_filter",
     "cast",
     "clamp",
     "contract",
+    "copy",
     "erf",
     "exp",
     "gelu",
@@ -42,5 +46,6 @@ __all__ = [
     "silu",
     "sqrt",
     "tanh",
+    "transpose",
     "where",
 ]

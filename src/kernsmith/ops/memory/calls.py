@@ -1,0 +1,92 @@
+"""Running an operation. The first call on arrays of some form plans and builds; later ones allocate and launch."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from kernsmith.kernel.arguments import Arguments
+from kernsmith.kernel.launch.dispatch import Dispatcher
+from kernsmith.kernel.launch.placement import Placement, place, refuse_capture
+from kernsmith.kernel.launch.ready import Ready, make_ready
+from kernsmith.ops.gemm import results
+from kernsmith.ops.gemm.calls import Manner
+from kernsmith.ops.memory import choices
+from kernsmith.ops.memory.kernel import MemoryKernel, views_of
+from kernsmith.ops.memory.operation import Operation
+from kernsmith.values import Config
+
+_MOST_REMEMBERED = 1024
+
+
+class Call(Dispatcher):
+    """Takes an operation's inputs, and perhaps `out`. Without that, it returns the result."""
+
+    def __init__(self, operation: Operation, manner: Manner) -> None:
+        super().__init__(operation.name)
+        self._operation, self._manner = operation, manner
+
+    def kernel(self, args: Sequence[Any], device: int | str | None) -> MemoryKernel:
+        arguments = Arguments(self._name, args)
+        placement = self._place(arguments, device)
+        kernel, allocator = self._kernel(arguments, placement, placement.current_stream(args))
+        if allocator:
+            _clear(kernel.args[-1])
+        return kernel
+
+    def _place(self, arguments: Arguments, device: int | str | None) -> Placement:
+        return place(results.backend_for(arguments, self._manner.backend), arguments, device)
+
+    def _kernel(
+        self, arguments: Arguments, placement: Placement, stream: Any
+    ) -> tuple[MemoryKernel, results.Allocator | None]:
+        operation, values, allocator = self._operation, list(arguments.values), None
+        if len(values) == len(operation.inputs):
+            result = operation.result(views_of(operation, arguments))
+            allocator = results.allocator(arguments, result.shape, result.dtype)
+            values.append(allocator.allocate(stream))
+        return MemoryKernel(operation, values, placement.context.info), allocator
+
+    def _prepare(self, arguments: Arguments, placement: Placement, stream: Any) -> Ready:
+        kernel, allocator = self._kernel(arguments, placement, stream)
+        planned = kernel._new_planner().plan(self._config(kernel, stream, bool(allocator)), kernel._arguments)
+        if allocator is None:
+            return make_ready(planned, kernel._arguments, placement)
+        ready = make_ready(replace(planned, apart=()), kernel._arguments, placement)  # a new array overlaps nothing
+        launch, allocate, word = ready.start, allocator.allocate, allocator.word
+
+        def start(stream: Any, words: Sequence[Any]) -> Any:
+            out = allocate(stream)
+            launch(stream, (*words, word(out)))
+            return out
+
+        return replace(ready, start=start)
+
+    def _config(self, kernel: MemoryKernel, stream: Any, owns_out: bool) -> Config:
+        manner = self._manner
+        if manner.schedule or not kernel._arguments.views[len(kernel.args) - 1].spec.nbytes:
+            return kernel._checked_config(dict(manner.schedule), "schedule")
+        if (known := choices.tuned_for(kernel, manner.tuned)) or not manner.tune:
+            return known or kernel.default
+        refuse_capture(stream)
+        if owns_out:
+            _clear(kernel.args[-1])
+        config = choices.tune(kernel, manner.tuned).best.config
+        forget_calls()
+        return config
+
+
+call_for = functools.lru_cache(maxsize=_MOST_REMEMBERED)(Call)
+
+
+def forget_calls() -> None:
+    """So that each takes up a schedule that has just been tuned."""
+    call_for.cache_clear()
+
+
+def _clear(out: Any) -> None:
+    """New memory may still hold an earlier call's result, and a check would then pass a kernel that does nothing."""
+    if hasattr(out, "zero_"):
+        out.zero_()
+    else:
+        out.fill(0)

@@ -1,0 +1,64 @@
+"""Tuning a kernel, and finding what was tuned for the same arrays."""
+
+import functools
+import math
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from kernsmith import dtypes
+from kernsmith.cache import settings
+from kernsmith.kernel.arrays import ALIGNMENT
+from kernsmith.ops.memory.kernel import REVISION, MemoryKernel
+from kernsmith.select.choice import Case, Choice, distance
+from kernsmith.select.table import Choices
+from kernsmith.values import Config
+
+if TYPE_CHECKING:
+    from kernsmith.tuning.result import Result
+
+_SUBJECT = Case("", "", {}, "", "", (), {})
+
+
+def tuned_for(kernel: MemoryKernel, file: Path | None) -> Config | None:
+    """A choice for this very case, on this architecture."""
+    case = _case_of(kernel)
+    usable = (c for c in _choices(kernel, file).all() if c.source == REVISION and c.config in kernel.space)
+    nearest = min(usable, key=lambda choice: distance(choice.case, case), default=None)
+    if nearest is None or distance(nearest.case, case).is_miss:
+        return None
+    return kernel._checked_config(nearest.config, "the tuned file")
+
+
+def tune(kernel: MemoryKernel, file: Path | None, **options: Any) -> "Result":
+    """Keeps the winner. Unless told otherwise, every schedule is tried, and must agree with the default."""
+    from kernsmith.measure.expectation import Baseline
+    from kernsmith.tuning.tune import tune
+
+    defaults: dict[str, Any] = {"quiet": True, "device": kernel._device.index}
+    if not options.keys() & {"expect", "check"}:
+        defaults["expect"] = Baseline(kernel.default)
+    result = tune(kernel, kernel.args, **defaults | options)
+    best = result.best
+    _choices(kernel, file).add(Choice(_case_of(kernel), best.config, best.time or 0, best.verified, REVISION))
+    return result
+
+
+def _choices(kernel: MemoryKernel, file: Path | None) -> Choices:
+    return _stored(kernel.name, kernel.backend, file or settings.directory() / "tuned" / "memory.json")
+
+
+@functools.lru_cache(maxsize=64)
+def _stored(name: str, backend: str, path: Path) -> Choices:
+    return Choices([path], replace(_SUBJECT, kernel=name, backend=backend))
+
+
+def _case_of(kernel: MemoryKernel) -> Case:
+    """Stored in tuned files, so its recipe must never change."""
+    device, views = kernel._device, kernel._arguments.views.values()
+    key: dict[str, Any] = {"variant": kernel._operation.variant}
+    for name, view in zip(kernel._names, views, strict=True):
+        shape, strides = ("x".join(map(str, numbers)) for numbers in (view.spec.shape, view.strides))
+        key[name] = f"{shape} by {strides} at {math.gcd(view.address, ALIGNMENT)}"
+    types = tuple(dtypes.label(view.spec.dtype) for view in views)
+    return Case(kernel.name, kernel.backend, {}, device.name, device.architecture, types, key)

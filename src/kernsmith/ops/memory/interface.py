@@ -1,0 +1,180 @@
+"""`transpose`, `copy`, `add` and `box_filter`, as users call them."""
+
+import functools
+import operator
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, ParamSpec, TypeAlias
+
+from kernsmith import values
+from kernsmith.errors import UsageError, hint
+from kernsmith.ops.gemm.calls import Manner
+from kernsmith.ops.gemm.results import BACKENDS
+from kernsmith.ops.memory import calls, choices
+from kernsmith.ops.memory.adding import Add
+from kernsmith.ops.memory.box import EDGES, MOST_SIZE, BoxFilter
+from kernsmith.ops.memory.copying import Copy, Transpose
+from kernsmith.ops.memory.kernel import MemoryKernel
+from kernsmith.ops.memory.operation import Operation
+
+if TYPE_CHECKING:
+    from kernsmith.tuning.result import Result
+
+File: TypeAlias = str | os.PathLike[str] | None
+P = ParamSpec("P")
+
+
+class Request(NamedTuple):
+    operation: Operation
+    inputs: Sequence[Any]
+    out: Any
+    manner: Manner
+    device: int | str | None
+
+    @property
+    def args(self) -> Sequence[Any]:
+        return self.inputs if self.out is None else (*self.inputs, self.out)
+
+
+class Op(Generic[P]):
+    """A function of arrays, with the kernel behind it."""
+
+    def __init__(self, request: Callable[P, Request]) -> None:
+        self._request, self._name = request, request.__name__
+        functools.update_wrapper(self, request)
+
+    def __call__(self, *args: P.args, **options: P.kwargs) -> Any:
+        request = self._request(*args, **options)
+        result = calls.call_for(request.operation, request.manner)(*request.args, device=request.device)
+        return result if request.out is None else request.out
+
+    def kernel(self, *args: P.args, **options: P.kwargs) -> MemoryKernel:
+        """This call as a kernel, with its `space`, `default`, `source()` and `args`: `ks.tune(kernel, kernel.args)`."""
+        request = self._request(*args, **options)
+        return calls.Call(request.operation, request.manner).kernel(request.args, request.device)
+
+    def tune(self, kernel: MemoryKernel, *, tuned: File = None, **options: Any) -> "Result":
+        """`ks.tune` on one of its kernels. The winner is kept in the file `tuned`, and used from now on."""
+        if not isinstance(kernel, MemoryKernel):
+            raise UsageError(f"tune takes what {self._name}.kernel(...) returns, not a {type(kernel).__name__}")
+        result = choices.tune(kernel, _path(tuned), **options)
+        calls.forget_calls()
+        return result
+
+    def __reduce__(self) -> str:
+        return self._name
+
+    def __repr__(self) -> str:
+        return f"<ks.ops.{self._name}>"
+
+
+@Op
+def transpose(
+    a: Any,
+    axes: Sequence[int] | None = None,
+    *,
+    out: Any = None,
+    tune: bool = False,
+    tuned: File = None,
+    schedule: Mapping[str, Any] | None = None,
+    backend: str | None = None,
+    device: int | str | None = None,
+) -> Any:
+    """`a` with its last two axes swapped, or permuted as by `np.transpose(a, axes)`; bit for bit.
+
+    Args:
+        out: Of any strides, and apart from `a`. By default, a contiguous array of `a`'s library.
+        tune: Try every schedule at the first call on each shape and layout, and remember the best.
+        tuned: The file that remembers; by default, one in the cache directory.
+        schedule: Values of the schedule's parameters, in place of those that would be chosen.
+        backend: "cuda" or "opencl". By default the arrays', or else the best device's.
+        device: Where host arrays are worked on.
+    """
+    try:
+        order = None if axes is None else tuple(map(operator.index, axes))
+    except TypeError:
+        raise UsageError(f"axes is a sequence of whole numbers, such as (2, 0, 1), not {axes!r:.60}") from None
+    return Request(Transpose(order), (a,), out, _manner(backend, tune, tuned, schedule), device)
+
+
+@Op
+def copy(
+    a: Any,
+    *,
+    out: Any = None,
+    tune: bool = False,
+    tuned: File = None,
+    schedule: Mapping[str, Any] | None = None,
+    backend: str | None = None,
+    device: int | str | None = None,
+) -> Any:
+    """`a` made contiguous, or broadcast into `out`; bit for bit. The keywords are those of `transpose`."""
+    return Request(Copy(), (a,), out, _manner(backend, tune, tuned, schedule), device)
+
+
+@Op
+def add(
+    a: Any,
+    b: Any,
+    *,
+    out: Any = None,
+    tune: bool = False,
+    tuned: File = None,
+    schedule: Mapping[str, Any] | None = None,
+    backend: str | None = None,
+    device: int | str | None = None,
+) -> Any:
+    """`np.add` of two arrays. `out` may be either of them. The keywords are those of `transpose`."""
+    inputs = {name: value for name, value in (("a", a), ("b", b)) if out is None or value is not out}
+    return Request(Add(tuple(inputs)), tuple(inputs.values()), out, _manner(backend, tune, tuned, schedule), device)
+
+
+@Op
+def box_filter(
+    image: Any,
+    size: int,
+    *,
+    edge: str = "inside",
+    out: Any = None,
+    tune: bool = False,
+    tuned: File = None,
+    schedule: Mapping[str, Any] | None = None,
+    backend: str | None = None,
+    device: int | str | None = None,
+) -> Any:
+    """The mean of the `size` × `size` window about each pixel, on the last two axes. Integers give float32.
+
+    Args:
+        size: An odd number.
+        edge: Where a window hangs over the edge: "inside" takes the mean of the pixels that exist, "zero" counts
+            the others as 0, and "nearest" as the nearest pixel. The other keywords are those of `transpose`.
+    """
+    if not hasattr(size, "__index__") or not 1 <= size <= MOST_SIZE:
+        raise UsageError(f"size is a whole number from 1 to {MOST_SIZE}, not {size!r:.60}")
+    if size % 2 == 0:
+        raise UsageError(f"size must be odd, since a window of {size} has no centre: take {size - 1} or {size + 1}")
+    if edge not in EDGES:
+        raise UsageError(f"no edge rule {edge!r:.60}{hint(edge, EDGES)}")
+    return Request(BoxFilter(int(size), edge), (image,), out, _manner(backend, tune, tuned, schedule), device)
+
+
+def _manner(backend: str | None, tune: bool, tuned: File, schedule: Mapping[str, Any] | None) -> Manner:
+    if backend is not None and backend not in BACKENDS:
+        raise UsageError(f"no backend {backend!r:.60}{hint(backend, BACKENDS)}")
+    if schedule is None:
+        return Manner(backend, bool(tune), tuned=_path(tuned))
+    if tune:
+        raise UsageError("give a schedule or tune one, not both")
+    try:
+        return Manner(backend, schedule=tuple((name, values.normalise(value)) for name, value in schedule.items()))
+    except (AttributeError, TypeError):
+        raise UsageError(f'schedule is a mapping, such as {{"THREADS": 128}}, not {schedule!r:.60}') from None
+
+
+def _path(tuned: File) -> Path | None:
+    if tuned is None:
+        return None
+    if not isinstance(tuned, str | os.PathLike):
+        raise UsageError(f"tuned is a file's path, not {tuned!r:.60}")
+    return Path(tuned).expanduser().absolute()

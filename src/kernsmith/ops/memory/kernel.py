@@ -1,0 +1,110 @@
+"""`MemoryKernel`: an operation as a kernel like any other, for `ks.tune`, `using` and `ks.autotuned`."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from kernsmith import dtypes
+from kernsmith.backends.contract import DeviceInfo
+from kernsmith.build import Unit
+from kernsmith.dtypes import DType
+from kernsmith.errors import ArgumentError, UsageError, hint
+from kernsmith.kernel.arguments import Arguments
+from kernsmith.kernel.arrays import ArrayView
+from kernsmith.kernel.geometry import Formula
+from kernsmith.kernel.planning import Planned, Planning
+from kernsmith.kernel.tunable import Tunable
+from kernsmith.ops.gemm.overlaps import kept_apart
+from kernsmith.ops.gemm.setting import Setting
+from kernsmith.ops.memory.operation import Operation
+from kernsmith.plan import Plan
+from kernsmith.space.parameters import checked_value
+from kernsmith.values import Config, show
+
+#: Stands for the source in tuned files. Raise it when a schedule's values come to mean something else.
+REVISION = "memory-1"
+
+
+def views_of(operation: Operation, arguments: Arguments) -> list[ArrayView]:
+    for position, (name, value) in enumerate(zip((*operation.inputs, "out"), arguments.values, strict=False)):
+        if position not in arguments.views:
+            raise ArgumentError(f"{name} of {operation.name} is a {type(value).__name__}, not an array")
+    return list(arguments.views.values())
+
+
+class MemoryKernel(Tunable):
+    """Made by an op's `kernel`, for one device. Its space suits `args`; it runs on arrays of any size."""
+
+    def __init__(self, operation: Operation, args: Sequence[Any], device: DeviceInfo) -> None:
+        super().__init__(operation.name, device.backend)
+        #: The arguments that it was made for, as `ks.tune` and a launcher take them: the result comes last.
+        self.args = list(args)
+        self._operation, self._device, self._names = operation, device, (*operation.inputs, "out")
+        self._arguments = Arguments(self.name, self.args)
+        job = operation.job(self._checked_views(self._arguments), device)
+        #: Assign a narrower one to search less.
+        self.space = self._whole_space = job.space
+        #: The schedule of a call that was not tuned.
+        self.default = job.default
+
+    def source(self, config: Mapping[str, Any] | None = None, /, **more: Any) -> str:
+        """The kernel's text. Parameters that are left out follow the default, here and in `using`."""
+        config = self._checked_config({**(config or {}), **more}, f"{self.name}.source")
+        return "\n".join(unit.sources.main.text for unit in self._new_planner().units(config, ()))
+
+    def _checked_views(self, arguments: Arguments) -> list[ArrayView]:
+        if len(arguments.values) != len(self._names):
+            declared = f"{self.name}({', '.join(self._names)})"
+            raise ArgumentError(f"{declared} takes {len(self._names)} arguments, not {len(arguments.values)}")
+        views = views_of(self._operation, arguments)
+        out, result = views[-1].spec, self._operation.result(views)
+        if out.shape != result.shape:
+            raise ArgumentError(f"out has shape {out.shape}, and the result {result.shape}")
+        if out.dtype != result.dtype:
+            raise ArgumentError(f"out is {dtypes.label(out.dtype)}, and the result {dtypes.label(result.dtype)}")
+        return views
+
+    def _checked_config(self, given: Mapping[str, Any], what: str) -> Config:
+        known = self._whole_space.parameters
+        for name in given.keys() - known.keys():
+            raise UsageError(f"{what}: no parameter {name}{hint(name, known)}")
+        config = self.default | {name: checked_value(name, value) for name, value in given.items()}
+        for name in (name for name in known if config[name] not in known[name]):
+            raise UsageError(f"{what}: for these arrays {name} is one of {list(known[name])}, not {config[name]!r}")
+        if config not in self._whole_space:
+            raise UsageError(f"{what}: the tile of {show(config)} is too large or too small for its threads")
+        return {name: values[values.index(config[name])] for name, values in known.items()}
+
+    def _new_planner(self) -> "MemoryPlanner":
+        return MemoryPlanner(self)
+
+    def _geometry(self) -> tuple[Formula, Formula, Formula]:
+        return Formula("THREADS", "block"), Formula(1, "grid"), Formula(0, "shared_bytes")
+
+
+class MemoryPlanner(Planning):
+    kernel: MemoryKernel
+
+    def __init__(self, kernel: MemoryKernel) -> None:
+        super().__init__()
+        self.kernel = kernel
+
+    def plan(self, config: Config, arguments: Arguments, suitable: bool = False) -> Planned:
+        operation, device, names = self.kernel._operation, self.kernel._device, self.kernel._names
+        views = self.kernel._checked_views(arguments)
+        aliases = operation.aliases(views)
+        distinct = {position: view for position, view in enumerate(views) if position not in aliases}
+        apart, is_plain = kept_apart(distinct, [len(views) - 1], names)
+        setting = Setting(device, arguments.values, names, {})
+        launches = (operation.job(views, device).launch(config, setting),) if views[-1].spec.nbytes else ()
+        scope = {**self.named(arguments, ())[1], **config}
+        return Planned(Plan(launches, strided=True), names, scope, frozenset(names), apart, is_plain and not aliases)
+
+    def units(self, config: Config, dtypes: Sequence[DType | None]) -> list[Unit]:
+        return [launch.unit for launch in self.plan(config, self.kernel._arguments).plan.launches]
+
+    def fingerprint(self, config: Config) -> str:
+        return REVISION
+
+    def named(self, arguments: Arguments, likely: Iterable[Config]) -> tuple[tuple[str, ...], Mapping[str, Any]]:
+        names, views = self.kernel._names, self.kernel._checked_views(arguments)
+        return names, {name: view.spec for name, view in zip(names, views, strict=True)}

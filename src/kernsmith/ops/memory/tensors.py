@@ -1,0 +1,72 @@
+"""The caller's arrays as labelled tensors, with as few labels as their strides allow."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kernsmith import dtypes
+from kernsmith.dtypes import DType
+from kernsmith.errors import ArgumentError
+from kernsmith.kernel.arrays import ALIGNMENT, ArrayView
+from kernsmith.ops.gemm.fields import Extents, Tensor
+from kernsmith.ops.trace.c_code import F64, I64, Kind, is_supported, part_of
+from kernsmith.ops.trace.functions import cast
+from kernsmith.ops.trace.pairs import Complex
+
+_U64 = np.dtype(np.uint64)
+
+
+class Strided(NamedTuple):
+    """An argument, over the axes of the result."""
+
+    argument: int
+    kind: Kind
+    strides: tuple[int, ...]  # in bytes
+    address: int
+
+    def labelled(self, labels: Sequence[str], strides: Sequence[int]) -> Tensor:
+        steps = {label: stride // self.kind.itemsize for label, stride in zip(labels, strides, strict=True) if stride}
+        return Tensor(self.argument, self.kind, steps, math.gcd(self.address, ALIGNMENT))
+
+
+def broadcast_strides(view: ArrayView, ndim: int) -> tuple[int, ...]:
+    own = (stride if length > 1 else 0 for length, stride in zip(view.spec.shape, view.strides, strict=True))
+    return (0,) * (ndim - view.spec.ndim) + tuple(own)
+
+
+def merged(shape: Sequence[int], arrays: Sequence[Strided]) -> tuple[Extents, list[Tensor]]:
+    """Axes that step through every array as one would get one label. The last array's strides order them."""
+    lengths: list[int] = []
+    steps: list[list[int]] = []
+    for axis in sorted((a for a, length in enumerate(shape) if length > 1), key=lambda a: abs(arrays[-1].strides[a])):
+        own = [array.strides[axis] for array in arrays]
+        if steps and own == [step * lengths[-1] for step in steps[-1]]:
+            lengths[-1] *= shape[axis]
+        else:
+            lengths.append(shape[axis])
+            steps.append(own)
+    extents = {f"axis{number}": length for number, length in enumerate(lengths)}
+    return extents, [array.labelled([*extents], [own[n] for own in steps]) for n, array in enumerate(arrays)]
+
+
+def require_numbers(name: str, view: ArrayView) -> None:
+    dtype = view.spec.dtype
+    if not (is_supported(dtype) or dtype == _U64):
+        raise ArgumentError(f"{name} is a {dtypes.label(dtype)} array, which a kernel cannot compute with")
+    steps = math.gcd(*broadcast_strides(view, view.spec.ndim))
+    if view.spec.size and (view.address % part_of(dtype).itemsize or steps % dtype.itemsize):
+        raise ArgumentError(f"the elements of {name} are not aligned (strides {view.strides} bytes); pass a copy")
+
+
+def kind_of(dtype: DType) -> Kind:
+    """Kernels have no uint64: int64 holds its bits, and adds alike."""
+    return Kind(I64 if dtype == _U64 else part_of(dtype), Complex if dtype.kind == "c" else None)
+
+
+def converted(value: Any, stored: DType, wanted: DType) -> Any:
+    """`value` was loaded as `kind_of(stored)`."""
+    if stored == _U64 and wanted != _U64:
+        value = cast((value >> 32) & 0xFFFFFFFF, F64) * 2.0**32 + cast(value & 0xFFFFFFFF, F64)
+    return value if stored == wanted else cast(value, I64 if wanted == _U64 else wanted)
