@@ -6,7 +6,7 @@ from hypothesis import settings
 from kernsmith.backends.cuda.compiler import NvrtcCompiler
 from kernsmith.backends.host.compiler import HostCompiler
 from kernsmith.backends.opencl.compiler import OpenCLCompiler
-from kernsmith.ops.gemm.calls import forget_calls
+from kernsmith.ops.calling.call import forget_calls
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

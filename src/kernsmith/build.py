@@ -122,7 +122,7 @@ def compile_error(log: str, *, transient: bool = False) -> CompileError:
     """
     log = log.strip()
     lines = log.splitlines() or ["the compiler failed and said nothing"]
-    first = next((line for line in lines if re.search(r"\berror\b|undefined reference", line)), lines[0])
+    first = next((line for line in lines if re.search(r"\b(error|fatal)\b|undefined reference", line)), lines[0])
     return CompileError(
         shorten(first.strip(), 400),
         shorten(log, _MAX_LOG_CHARACTERS),

@@ -10,7 +10,7 @@ from products import BF16, assert_close, laid_out, values, wide
 
 import kernsmith as ks
 from kernsmith import ops
-from kernsmith.ops.gemm import program
+from kernsmith.ops.generate import program
 
 CUDA = pytest.param("cuda", marks=pytest.mark.gpu)
 on_each = pytest.mark.parametrize("backend", ["opencl", CUDA])
@@ -57,7 +57,7 @@ def test_one_binary_serves_every_size_of_one_structure(backend, compiles):
         assert_close(ops.matmul(a, b, out=out, backend=backend, schedule=schedule), wide(a) @ b)
 
     check()
-    assert len([unit for unit in compiles if "gemm_fma" in unit.symbols]) == 1
+    assert len([unit for unit in compiles if "kernsmith_fma" in unit.symbols]) == 1
 
 
 @on_each

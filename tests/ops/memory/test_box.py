@@ -7,7 +7,7 @@ from products import BF16, assert_close, laid_out, values, wide
 
 import kernsmith as ks
 from kernsmith import ops
-from kernsmith.ops.gemm import program
+from kernsmith.ops.generate import program
 
 on_each = pytest.mark.parametrize("backend", ["opencl", pytest.param("cuda", marks=pytest.mark.gpu)])
 

@@ -6,7 +6,7 @@ from products import BF16, laid_out, values
 
 import kernsmith as ks
 from kernsmith import ops
-from kernsmith.ops.gemm import program
+from kernsmith.ops.generate import program
 
 on_each = pytest.mark.parametrize("backend", ["opencl", pytest.param("cuda", marks=pytest.mark.gpu)])
 SMALL = {"THREADS": 128, "TILE_M": 32, "TILE_N": 32}  # PoCL compiles it soonest

@@ -3,5 +3,5 @@
     recipe (what the caller wrote) -> problem (on given arrays) + schedule (how) -> launches
 
 `problem.py` knows nothing of tiles, and `loops/` nothing of layouts or lambdas: they meet in the
-small C functions that `views.py` prints.
+small C functions that `generate/views.py` prints.
 """

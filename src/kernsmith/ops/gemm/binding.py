@@ -13,9 +13,9 @@ from kernsmith.dtypes import DType
 from kernsmith.errors import ArgumentError
 from kernsmith.kernel.arguments import Arguments
 from kernsmith.kernel.arrays import ALIGNMENT, ArrayView
-from kernsmith.ops.gemm.fields import Coordinate, Extents, Field, Scalar, Table, Tensor, combined
-from kernsmith.ops.gemm.indices import Label, Labels, Shape
+from kernsmith.ops.gemm.indices import Shape
 from kernsmith.ops.gemm.recipe import Form
+from kernsmith.ops.generate.fields import Coordinate, Extents, Field, Label, Labels, Scalar, Table, Tensor, combined
 from kernsmith.ops.trace import c_code
 from kernsmith.ops.trace.c_code import Kind
 from kernsmith.ops.trace.functions import where

@@ -8,14 +8,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kernsmith import dtypes
-from kernsmith.cache import settings
 from kernsmith.digest import digest
 from kernsmith.errors import UsageError, warn
-from kernsmith.ops.gemm.fields import Source, Tensor, runs
 from kernsmith.ops.gemm.kernel import GemmKernel
 from kernsmith.ops.gemm.problem import Problem
 from kernsmith.ops.gemm.schedule import IDLE, Schedule
 from kernsmith.ops.gemm.stages import arranged
+from kernsmith.ops.generate.fields import Source, Tensor, runs
 from kernsmith.select.choice import Case, Choice, distance
 from kernsmith.select.table import Choices
 from kernsmith.values import Config
@@ -28,10 +27,6 @@ _NEIGHBOURS = 4
 _SIMILAR, _BENEFIT = 8.0, 0.96  # the product of the sizes' ratios; and what an estimate is then multiplied by
 _BUDGET = 48
 _SUBJECT = Case("gemm", "", {}, "", "", (), {})
-
-
-def default_file() -> Path:
-    return settings.directory() / "tuned" / "gemm.json"
 
 
 @functools.lru_cache(maxsize=64)

@@ -14,16 +14,15 @@ import numpy as np
 from kernsmith.backends.contract import DeviceInfo
 from kernsmith.dtypes import Array
 from kernsmith.expression import ceil_div
-from kernsmith.ops.gemm.fields import Field
-from kernsmith.ops.gemm.indices import Labels
 from kernsmith.ops.gemm.loops import LOOPS
 from kernsmith.ops.gemm.loops.costs import SECTOR, Access, Tilings, slowest
 from kernsmith.ops.gemm.loops.loop import is_k_major
-from kernsmith.ops.gemm.passes import Pass
 from kernsmith.ops.gemm.problem import Operator, Problem
 from kernsmith.ops.gemm.schedule import COMMON, Schedule
 from kernsmith.ops.gemm.spaces import common_values
 from kernsmith.ops.gemm.stages import arranged, packed
+from kernsmith.ops.generate.fields import Field, Labels
+from kernsmith.ops.generate.passes import Pass
 
 _BYTES_A_CYCLE = 18  # from memory, for each multiprocessor
 _SATURATING = 0.0717  # the share of multiprocessors that can draw all of that
@@ -92,7 +91,8 @@ class Estimate:
 
         self._a, self._b = side(tiled.a, tiled.rows), side(tiled.b, tiled.columns)
         groups = (tiled.rows, tiled.columns) if schedule.swap else (tiled.columns, tiled.rows)
-        self._d = Access.of(tiled.sinks[0], tiled.d.sources, *groups, extents, k_major=False, is_plain=True)
+        is_plain = not any(source.strides for source in tiled.d.sources)
+        self._d = Access.of(tiled.sinks[0], tiled.d.sources, *groups, extents, k_major=False, is_plain=is_plain)
 
     def cycles(self, tilings: Tilings, splits: Array) -> Array:
         """A row for each tiling, and a column for each split."""

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 from kernsmith.errors import ArgumentError, UsageError
+from kernsmith.ops.generate.fields import Label, Labels
 
-Label: TypeAlias = str
-Labels: TypeAlias = tuple[Label, ...]
 Shape: TypeAlias = tuple[int, ...]
 
 _TERM = re.compile(r"([A-Za-z]*)(\.\.\.)?([A-Za-z]*)")

@@ -12,8 +12,8 @@ import numpy as np
 from kernsmith import values
 from kernsmith.errors import UsageError, hint
 from kernsmith.kernel.arguments import Arguments
+from kernsmith.ops.calling.call import Manner, forget_calls
 from kernsmith.ops.gemm import calls, choices, reference
-from kernsmith.ops.gemm.calls import Manner
 from kernsmith.ops.gemm.kernel import GemmKernel
 from kernsmith.ops.gemm.orders import Order, traced
 from kernsmith.ops.gemm.problem import bind
@@ -110,8 +110,8 @@ class Gemm:
         """`ks.tune` on one of its kernels, starting from the estimates. The winner is used from now on."""
         if not isinstance(kernel, GemmKernel):
             raise UsageError(f"tune takes what gemm.kernel(a, b) returns, not a {type(kernel).__name__}")
-        result = choices.tune(kernel, self._manner.file, **options)
-        calls.forget_calls()
+        result = choices.tune(kernel, self._manner.file("gemm"), **options)
+        forget_calls()
         return result
 
     def _run(

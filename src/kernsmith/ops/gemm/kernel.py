@@ -14,14 +14,14 @@ from kernsmith.kernel.arguments import Arguments
 from kernsmith.kernel.geometry import Formula
 from kernsmith.kernel.planning import Planned, Planning
 from kernsmith.kernel.tunable import Tunable
+from kernsmith.ops.calling.overlaps import kept_apart
 from kernsmith.ops.gemm import estimates, spaces
 from kernsmith.ops.gemm.loops.loop import parsed
-from kernsmith.ops.gemm.overlaps import kept_apart
 from kernsmith.ops.gemm.problem import Problem, bind
 from kernsmith.ops.gemm.recipe import Recipe, argument_names
 from kernsmith.ops.gemm.schedule import IDLE, Schedule
-from kernsmith.ops.gemm.setting import Setting
 from kernsmith.ops.gemm.stages import has_main_loop, is_within_reach, make_plan
+from kernsmith.ops.generate.setting import Setting
 from kernsmith.ops.trace.tape import Tape
 from kernsmith.space import Space
 from kernsmith.space.parameters import checked_value

@@ -13,10 +13,10 @@ from kernsmith.errors import ArgumentError, UsageError
 from kernsmith.kernel.arguments import Arguments
 from kernsmith.ops.gemm import promotion
 from kernsmith.ops.gemm.binding import Binder, Operand, on_diagonal
-from kernsmith.ops.gemm.fields import Coordinate, Extents, Field, Tensor, combined
-from kernsmith.ops.gemm.indices import Indexing, Labels, Shape, index
+from kernsmith.ops.gemm.indices import Indexing, Shape, index
 from kernsmith.ops.gemm.recipe import PLAIN, Form, Recipe, Side, argument_names
 from kernsmith.ops.gemm.semirings import PLUS_TIMES, Semiring, semiring_over
+from kernsmith.ops.generate.fields import Coordinate, Extents, Field, Labels, Tensor, combined
 from kernsmith.ops.trace.c_code import F32, F64, Code, Kind, Value, part_of, widest, working
 from kernsmith.ops.trace.functions import cast, where
 from kernsmith.ops.trace.pairs import DualNumber, Pair

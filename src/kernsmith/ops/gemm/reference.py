@@ -8,9 +8,8 @@ import numpy as np
 from kernsmith import dtypes
 from kernsmith.dtypes import Array
 from kernsmith.kernel.arrays import to_numpy, view_of
-from kernsmith.ops.gemm.fields import Coordinate, Field, Source, Table, Tensor
-from kernsmith.ops.gemm.indices import Labels
 from kernsmith.ops.gemm.problem import Problem
+from kernsmith.ops.generate.fields import Coordinate, Field, Labels, Source, Table, Tensor
 from kernsmith.ops.trace.pairs import Complex, DualNumber, Pair
 
 

@@ -7,14 +7,13 @@ from typing import Any
 
 from kernsmith.errors import LaunchError
 from kernsmith.expression import ceil_div
-from kernsmith.ops.gemm.fields import Field, Tensor, combined, dense
-from kernsmith.ops.gemm.indices import Labels
 from kernsmith.ops.gemm.loops import LOOPS
 from kernsmith.ops.gemm.loops.loop import SPLIT
-from kernsmith.ops.gemm.passes import Pass
 from kernsmith.ops.gemm.problem import Problem
 from kernsmith.ops.gemm.schedule import IDLE, Schedule
-from kernsmith.ops.gemm.setting import Setting
+from kernsmith.ops.generate.fields import Field, Labels, Tensor, combined, dense
+from kernsmith.ops.generate.passes import Pass
+from kernsmith.ops.generate.setting import Setting
 from kernsmith.plan import Plan
 
 _AS_IT_IS = Field(())
@@ -26,8 +25,9 @@ def has_main_loop(problem: Problem) -> bool:
 
 
 def make_plan(problem: Problem, schedule: Schedule, setting: Setting) -> Plan:
+    arithmetic = problem.operator.real, problem.operator.semiring._sum
     if not has_main_loop(problem):
-        launches = [_elementwise(problem).launch(setting, problem.operator)] if problem.size(problem.out) else []
+        launches = [_elementwise(problem).launch(setting, *arithmetic)] if problem.size(problem.out) else []
         return Plan(tuple(launches), strided=True)
     loop, problem = LOOPS[schedule.loop], arranged(problem, schedule)
     problem, before, workspaces = packed(problem, schedule, len(setting.names))
@@ -39,7 +39,7 @@ def make_plan(problem: Problem, schedule: Schedule, setting: Setting) -> Plan:
         position = len(setting.names) + len(workspaces)
         problem, finish, workspaces[position] = _split(problem, splits, schedule.swap, position)
         after.append(finish)
-    first, last = ([each.launch(setting, problem.operator) for each in passes] for passes in (before, after))
+    first, last = ([each.launch(setting, *arithmetic) for each in passes] for passes in (before, after))
     return Plan((*first, loop.launch(problem, schedule, setting), *last), workspaces, strided=True)
 
 

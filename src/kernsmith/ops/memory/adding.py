@@ -9,8 +9,8 @@ import numpy as np
 from kernsmith.backends.contract import DeviceInfo
 from kernsmith.errors import ArgumentError
 from kernsmith.kernel.arrays import ArraySpec, ArrayView
-from kernsmith.ops.gemm.fields import Field, Tensor, combined
-from kernsmith.ops.gemm.passes import Pass
+from kernsmith.ops.generate.fields import Field, Tensor, combined
+from kernsmith.ops.generate.passes import Pass
 from kernsmith.ops.memory.copying import broadcast_shape
 from kernsmith.ops.memory.maps import Map
 from kernsmith.ops.memory.tensors import Strided, broadcast_strides, converted, kind_of, merged, require_numbers

@@ -12,9 +12,9 @@ from kernsmith.dtypes import DType
 from kernsmith.errors import ArgumentError
 from kernsmith.expression import ceil_div
 from kernsmith.kernel.arrays import ArraySpec, ArrayView
-from kernsmith.ops.gemm.fields import Extents, Field, Tensor
-from kernsmith.ops.gemm.setting import Setting
-from kernsmith.ops.gemm.views import View, widest_vector
+from kernsmith.ops.generate.fields import Extents, Field, Tensor
+from kernsmith.ops.generate.setting import Setting
+from kernsmith.ops.generate.views import View, widest_vector
 from kernsmith.ops.memory.maps import thread_counts
 from kernsmith.ops.memory.tensors import Strided, broadcast_strides, converted, kind_of, merged, require_numbers
 from kernsmith.ops.trace.c_code import F32, Kind, working
@@ -123,7 +123,7 @@ class Strips:
         replace(reader, name="one", vector=1).print_reader(program, total)
         replace(reader, name="d", field=Field(())).print_writer(program, total, [self.out])
         blocks = ceil_div(items, config["THREADS"] * (_WARP - 2 * spare) // _WARP)
-        return program.launch(str(_KERNEL), blocks, config["THREADS"], 0)
+        return program.launch(_KERNEL, blocks, config["THREADS"], 0)
 
     @property
     def _can_shuffle(self) -> bool:

@@ -1,16 +1,14 @@
-"""Running an operation. The first call on arrays of some form plans and builds; later ones allocate and launch."""
+"""Running an operation: its kernel, its schedule and its result."""
 
 import functools
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 from kernsmith.kernel.arguments import Arguments
-from kernsmith.kernel.launch.dispatch import Dispatcher
-from kernsmith.kernel.launch.placement import Placement, place, refuse_capture
-from kernsmith.kernel.launch.ready import Ready, make_ready
-from kernsmith.ops.gemm import results
-from kernsmith.ops.gemm.calls import Manner
+from kernsmith.kernel.launch.placement import Placement, refuse_capture
+from kernsmith.kernel.launch.ready import Ready
+from kernsmith.ops.calling import results
+from kernsmith.ops.calling.call import Manner, OpCall, forget_calls, ready_to_run
 from kernsmith.ops.memory import choices
 from kernsmith.ops.memory.kernel import MemoryKernel, views_of
 from kernsmith.ops.memory.operation import Operation
@@ -19,12 +17,12 @@ from kernsmith.values import Config
 _MOST_REMEMBERED = 1024
 
 
-class Call(Dispatcher):
+class Call(OpCall):
     """Takes an operation's inputs, and perhaps `out`. Without that, it returns the result."""
 
     def __init__(self, operation: Operation, manner: Manner) -> None:
-        super().__init__(operation.name)
-        self._operation, self._manner = operation, manner
+        super().__init__(operation.name, manner)
+        self._operation = operation
 
     def kernel(self, args: Sequence[Any], device: int | str | None) -> MemoryKernel:
         arguments = Arguments(self._name, args)
@@ -33,9 +31,6 @@ class Call(Dispatcher):
         if allocator:
             _clear(kernel.args[-1])
         return kernel
-
-    def _place(self, arguments: Arguments, device: int | str | None) -> Placement:
-        return place(results.backend_for(arguments, self._manner.backend), arguments, device)
 
     def _kernel(
         self, arguments: Arguments, placement: Placement, stream: Any
@@ -50,38 +45,23 @@ class Call(Dispatcher):
     def _prepare(self, arguments: Arguments, placement: Placement, stream: Any) -> Ready:
         kernel, allocator = self._kernel(arguments, placement, stream)
         planned = kernel._new_planner().plan(self._config(kernel, stream, bool(allocator)), kernel._arguments)
-        if allocator is None:
-            return make_ready(planned, kernel._arguments, placement)
-        ready = make_ready(replace(planned, apart=()), kernel._arguments, placement)  # a new array overlaps nothing
-        launch, allocate, word = ready.start, allocator.allocate, allocator.word
-
-        def start(stream: Any, words: Sequence[Any]) -> Any:
-            out = allocate(stream)
-            launch(stream, (*words, word(out)))
-            return out
-
-        return replace(ready, start=start)
+        return ready_to_run(planned, kernel._arguments, placement, allocator)
 
     def _config(self, kernel: MemoryKernel, stream: Any, owns_out: bool) -> Config:
         manner = self._manner
         if manner.schedule or not kernel._arguments.views[len(kernel.args) - 1].spec.nbytes:
             return kernel._checked_config(dict(manner.schedule), "schedule")
-        if (known := choices.tuned_for(kernel, manner.tuned)) or not manner.tune:
+        if (known := choices.tuned_for(kernel, manner.file("memory"))) or not manner.tune:
             return known or kernel.default
         refuse_capture(stream)
         if owns_out:
             _clear(kernel.args[-1])
-        config = choices.tune(kernel, manner.tuned).best.config
+        config = choices.tune(kernel, manner.file("memory")).best.config
         forget_calls()
         return config
 
 
 call_for = functools.lru_cache(maxsize=_MOST_REMEMBERED)(Call)
-
-
-def forget_calls() -> None:
-    """So that each takes up a schedule that has just been tuned."""
-    call_for.cache_clear()
 
 
 def _clear(out: Any) -> None:

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kernsmith import dtypes
-from kernsmith.cache import settings
 from kernsmith.kernel.arrays import ALIGNMENT
 from kernsmith.ops.memory.kernel import REVISION, MemoryKernel
 from kernsmith.select.choice import Case, Choice, distance
@@ -20,7 +19,7 @@ if TYPE_CHECKING:
 _SUBJECT = Case("", "", {}, "", "", (), {})
 
 
-def tuned_for(kernel: MemoryKernel, file: Path | None) -> Config | None:
+def tuned_for(kernel: MemoryKernel, file: Path) -> Config | None:
     """A choice for this very case, on this architecture."""
     case = _case_of(kernel)
     usable = (c for c in _choices(kernel, file).all() if c.source == REVISION and c.config in kernel.space)
@@ -30,7 +29,7 @@ def tuned_for(kernel: MemoryKernel, file: Path | None) -> Config | None:
     return kernel._checked_config(nearest.config, "the tuned file")
 
 
-def tune(kernel: MemoryKernel, file: Path | None, **options: Any) -> "Result":
+def tune(kernel: MemoryKernel, file: Path, **options: Any) -> "Result":
     """Keeps the winner. Unless told otherwise, every schedule is tried, and must agree with the default."""
     from kernsmith.measure.expectation import Baseline
     from kernsmith.tuning.tune import tune
@@ -44,8 +43,8 @@ def tune(kernel: MemoryKernel, file: Path | None, **options: Any) -> "Result":
     return result
 
 
-def _choices(kernel: MemoryKernel, file: Path | None) -> Choices:
-    return _stored(kernel.name, kernel.backend, file or settings.directory() / "tuned" / "memory.json")
+def _choices(kernel: MemoryKernel, file: Path) -> Choices:
+    return _stored(kernel.name, kernel.backend, file)
 
 
 @functools.lru_cache(maxsize=64)

@@ -10,8 +10,8 @@ from kernsmith import dtypes
 from kernsmith.backends.contract import DeviceInfo
 from kernsmith.errors import ArgumentError
 from kernsmith.kernel.arrays import ArraySpec, ArrayView
-from kernsmith.ops.gemm.fields import Field
-from kernsmith.ops.gemm.passes import Pass
+from kernsmith.ops.generate.fields import Field
+from kernsmith.ops.generate.passes import Pass
 from kernsmith.ops.memory.maps import Map
 from kernsmith.ops.memory.tensors import Strided, broadcast_strides, merged
 from kernsmith.ops.trace.c_code import Kind

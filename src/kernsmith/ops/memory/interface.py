@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, ParamSpec, TypeAlias
 
 from kernsmith import values
 from kernsmith.errors import UsageError, hint
-from kernsmith.ops.gemm.calls import Manner
-from kernsmith.ops.gemm.results import BACKENDS
+from kernsmith.ops.calling.call import Manner, forget_calls
+from kernsmith.ops.calling.results import BACKENDS
 from kernsmith.ops.memory import calls, choices
 from kernsmith.ops.memory.adding import Add
 from kernsmith.ops.memory.box import EDGES, MOST_SIZE, BoxFilter
@@ -58,8 +58,8 @@ class Op(Generic[P]):
         """`ks.tune` on one of its kernels. The winner is kept in the file `tuned`, and used from now on."""
         if not isinstance(kernel, MemoryKernel):
             raise UsageError(f"tune takes what {self._name}.kernel(...) returns, not a {type(kernel).__name__}")
-        result = choices.tune(kernel, _path(tuned), **options)
-        calls.forget_calls()
+        result = choices.tune(kernel, Manner(tuned=_path(tuned)).file("memory"), **options)
+        forget_calls()
         return result
 
     def __reduce__(self) -> str:

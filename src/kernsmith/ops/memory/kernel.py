@@ -13,8 +13,8 @@ from kernsmith.kernel.arrays import ArrayView
 from kernsmith.kernel.geometry import Formula
 from kernsmith.kernel.planning import Planned, Planning
 from kernsmith.kernel.tunable import Tunable
-from kernsmith.ops.gemm.overlaps import kept_apart
-from kernsmith.ops.gemm.setting import Setting
+from kernsmith.ops.calling.overlaps import kept_apart
+from kernsmith.ops.generate.setting import Setting
 from kernsmith.ops.memory.operation import Operation
 from kernsmith.plan import Plan
 from kernsmith.space.parameters import checked_value

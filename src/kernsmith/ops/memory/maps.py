@@ -4,13 +4,10 @@ import functools
 from dataclasses import dataclass, replace
 
 from kernsmith.backends.contract import DeviceInfo
-from kernsmith.ops.gemm.passes import Pass, Tiling
-from kernsmith.ops.gemm.problem import Operator
-from kernsmith.ops.gemm.program import generation
-from kernsmith.ops.gemm.semirings import PLUS_TIMES
-from kernsmith.ops.gemm.setting import Setting
-from kernsmith.ops.gemm.views import widest_vector
-from kernsmith.ops.trace.c_code import F32
+from kernsmith.ops.generate.passes import Pass, Tiling
+from kernsmith.ops.generate.program import generation
+from kernsmith.ops.generate.setting import Setting
+from kernsmith.ops.generate.views import widest_vector
 from kernsmith.plan import Launch
 from kernsmith.space import Space
 from kernsmith.values import Config
@@ -58,12 +55,12 @@ class Map:
         return {"THREADS": threads, "TILE_M": tile_m, "TILE_N": tile_n, "ORDER": "row"}
 
     def launch(self, config: Config, setting: Setting) -> Launch:
-        config, kind = self.default | config, self.work.kind
+        config = self.default | config
         tiling = Tiling(config["THREADS"], vectors=config.get("VECTORS"), whole_tiles=True)
         if self.work.turns:
             tile, by_columns = (config["TILE_M"], config["TILE_N"]), config["ORDER"] == "column"
             tiling = replace(tiling, tile=tile, by_columns=by_columns, per_sm=self._per_sm(tile, tiling.threads))
-        return replace(self.work, tiling=tiling).launch(setting, Operator(PLUS_TIMES, kind, kind, kind, F32))
+        return replace(self.work, tiling=tiling).launch(setting)
 
     def _per_sm(self, tile: tuple[int, int], threads: int) -> int:
         """Left alone, the compiler spends registers on every address at once, and fewer tiles are in flight."""

@@ -5,7 +5,7 @@ from typing import Protocol
 
 from kernsmith.backends.contract import DeviceInfo
 from kernsmith.kernel.arrays import ArraySpec, ArrayView
-from kernsmith.ops.gemm.setting import Setting
+from kernsmith.ops.generate.setting import Setting
 from kernsmith.plan import Launch
 from kernsmith.space import Space
 from kernsmith.values import Config

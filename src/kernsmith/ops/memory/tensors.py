@@ -10,7 +10,7 @@ from kernsmith import dtypes
 from kernsmith.dtypes import DType
 from kernsmith.errors import ArgumentError
 from kernsmith.kernel.arrays import ALIGNMENT, ArrayView
-from kernsmith.ops.gemm.fields import Extents, Tensor
+from kernsmith.ops.generate.fields import Extents, Tensor
 from kernsmith.ops.trace.c_code import F64, I64, Kind, is_supported, part_of
 from kernsmith.ops.trace.functions import cast
 from kernsmith.ops.trace.pairs import Complex

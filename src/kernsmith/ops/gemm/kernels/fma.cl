@@ -29,7 +29,7 @@ INLINE i32x2 lane_of(u32 thread) {
   return pair_i32(row, thread / PAIR % WIDE + WIDE * (warp % (b_LANES / WIDE)));
 }
 
-KERNEL gemm_fma(KERNEL_PARAMETERS) {
+KERNEL kernsmith_fma(KERNEL_PARAMETERS) {
   BIND_ARGUMENTS
   SHARED(u8, memory);
   LOCAL a_Element* const a_tiles = (LOCAL a_Element*)memory;

@@ -56,7 +56,7 @@ INLINE void mma(f64* d, const Fragment& a, const Fragment& b, int half) {
 #include "mma_side.cuh"
 #undef S
 
-KERNEL gemm_mma(KERNEL_PARAMETERS) {
+KERNEL kernsmith_mma(KERNEL_PARAMETERS) {
   SHARED(u8, memory);
   constexpr int STAGE_BYTES = a_tile::BYTES + b_tile::BYTES, WARP_ROWS = a_TILE / a_PART;
   const Work work = work_of(ARGUMENTS, BLOCK, a_TILE, b_TILE);

@@ -140,7 +140,7 @@ INLINE void prefetch_operands(PARAMETERS, Index batch, Index first_row, Index fi
   }
 }
 
-KERNEL gemm_wgmma(KERNEL_PARAMETERS) {
+KERNEL kernsmith_wgmma(KERNEL_PARAMETERS) {
   SHARED(u8, memory);
   u8* const patches = memory + STAGES * STAGE_BYTES;
   Ring ring = {shared_address(memory), shared_address(patches + 4 * CONSUMERS * WARP_BYTES), 0, 0};
@@ -168,7 +168,7 @@ KERNEL gemm_wgmma(KERNEL_PARAMETERS) {
     if constexpr (MOVES_REGISTERS) take_registers<CONSUMER_REGISTERS>();
     const u32 row = warp / 4 * PART_M;
     u8* const patch = patches + warp * WARP_BYTES;
-    u32 turn = 0;
+    [[maybe_unused]] u32 turn = 0;
     AWAIT_INPUTS();
     FOR_EACH_UNIT {
       const Work work = block_work(ARGUMENTS, unit, rank);

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from kernsmith.dtypes import Array
-from kernsmith.ops.gemm.fields import Extents, Source, Tensor, runs
-from kernsmith.ops.gemm.indices import Labels
 from kernsmith.ops.gemm.schedule import Schedule
-from kernsmith.ops.gemm.views import widest_vector
+from kernsmith.ops.generate.fields import Extents, Labels, Source, Tensor, runs
+from kernsmith.ops.generate.views import widest_vector
 
 CACHE_LINE, SECTOR = 128, 32
 

@@ -8,10 +8,10 @@ import numpy as np
 from kernsmith.backends.contract import DeviceInfo
 from kernsmith.dtypes import Array
 from kernsmith.ops.gemm.loops.costs import Access, Tilings, slowest
-from kernsmith.ops.gemm.loops.loop import Limits, Loop, awkwardness, print_sides, result_view, start_program
+from kernsmith.ops.gemm.loops.loop import KERNELS, Limits, Loop, awkwardness, print_sides, result_view, start_program
 from kernsmith.ops.gemm.problem import Operator, Problem
 from kernsmith.ops.gemm.schedule import Schedule
-from kernsmith.ops.gemm.setting import Setting
+from kernsmith.ops.generate.setting import Setting
 from kernsmith.ops.trace.c_code import BOOL, I32, Code, Kind, working
 from kernsmith.plan import Launch
 
@@ -90,4 +90,4 @@ class Fma(Loop):
         program.formula("Sum accumulate(Sum sum, a_Element a, b_Element b)", code, updated, total)
 
         per_sm = self.blocks_per_sm(operator, schedule, setting.device)
-        return program.launch("fma.cl", units, *self.resources(operator, schedule, setting.device), per_sm)
+        return program.launch(KERNELS / "fma.cl", units, *self.resources(operator, schedule, setting.device), per_sm)

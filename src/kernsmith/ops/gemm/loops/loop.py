@@ -4,6 +4,7 @@ import functools
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,20 +12,20 @@ import numpy as np
 from kernsmith.backends.contract import DeviceInfo
 from kernsmith.dtypes import Array
 from kernsmith.expression import Expression, ceil_div
-from kernsmith.ops.gemm.fields import Extents, Field
-from kernsmith.ops.gemm.indices import Labels
 from kernsmith.ops.gemm.loops.costs import Access, Tilings
 from kernsmith.ops.gemm.orders import check_order
 from kernsmith.ops.gemm.problem import Operator, Problem
-from kernsmith.ops.gemm.program import Program
 from kernsmith.ops.gemm.schedule import Schedule
-from kernsmith.ops.gemm.setting import Setting
-from kernsmith.ops.gemm.views import View, widest_vector
+from kernsmith.ops.generate.fields import Extents, Field, Labels
+from kernsmith.ops.generate.program import Program
+from kernsmith.ops.generate.setting import Setting
+from kernsmith.ops.generate.views import View, widest_vector
 from kernsmith.ops.trace.c_code import I32, Code, Kind
 from kernsmith.ops.trace.pairs import Complex
 from kernsmith.ops.trace.tape import replay
 from kernsmith.plan import Launch
 
+KERNELS = Path(__file__).parents[1] / "kernels"
 SPLIT = "split"  # the label of the stretches of K, which no einsum letter can be
 
 

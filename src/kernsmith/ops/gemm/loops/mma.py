@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from kernsmith.backends.contract import DeviceInfo
 from kernsmith.dtypes import Array
 from kernsmith.ops.gemm.loops.costs import Access, Tilings, slowest
-from kernsmith.ops.gemm.loops.loop import Limits, Loop, awkwardness, print_sides, result_view, start_program
+from kernsmith.ops.gemm.loops.loop import KERNELS, Limits, Loop, awkwardness, print_sides, result_view, start_program
 from kernsmith.ops.gemm.problem import Operator, Problem
-from kernsmith.ops.gemm.program import generation
 from kernsmith.ops.gemm.schedule import Schedule
-from kernsmith.ops.gemm.setting import Setting
+from kernsmith.ops.generate.program import generation
+from kernsmith.ops.generate.setting import Setting
 from kernsmith.plan import Launch
 
 #: For each element type: the instruction, the first architecture that has it, and its products a cycle.
@@ -74,4 +74,4 @@ class Mma(Loop):
         program.define(INSTRUCTION=f'"{_INSTRUCTIONS[operator.a.dtype.name][0]}"', d_ALONG_ROWS=False)
         print_sides(program, problem, schedule, (operator.a, operator.b))
         result_view(problem, False, 8).print_writer(program, operator.sum, problem.sinks)
-        return program.launch("mma.cuh", units, *self.resources(operator, schedule, setting.device))
+        return program.launch(KERNELS / "mma.cuh", units, *self.resources(operator, schedule, setting.device))

@@ -4,9 +4,8 @@ import math
 from dataclasses import dataclass, replace
 
 from kernsmith.kernel.arrays import ALIGNMENT
-from kernsmith.ops.gemm.fields import Coordinate, Extents, Run, Tensor, runs
-from kernsmith.ops.gemm.indices import Labels
 from kernsmith.ops.gemm.problem import Problem
+from kernsmith.ops.generate.fields import Coordinate, Extents, Labels, Run, Tensor, runs
 from kernsmith.plan import TensorMap
 
 _OUTER_DIMENSIONS = 3

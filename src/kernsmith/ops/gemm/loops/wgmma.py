@@ -10,16 +10,15 @@ import numpy as np
 from kernsmith.backends.contract import DeviceInfo
 from kernsmith.dtypes import Array
 from kernsmith.expression import ceil_div
-from kernsmith.ops.gemm.fields import Coordinate, Tensor
-from kernsmith.ops.gemm.indices import Labels
 from kernsmith.ops.gemm.loops.costs import CACHE_LINE, SECTOR, Access, Tilings, slowest
-from kernsmith.ops.gemm.loops.loop import Limits, Loop, is_k_major, print_depth, result_view, start_program
+from kernsmith.ops.gemm.loops.loop import KERNELS, Limits, Loop, is_k_major, print_depth, result_view, start_program
 from kernsmith.ops.gemm.loops.tensor_maps import Reach, flattened, reach
 from kernsmith.ops.gemm.problem import Operator, Problem
-from kernsmith.ops.gemm.program import Program, generation
 from kernsmith.ops.gemm.schedule import Schedule
-from kernsmith.ops.gemm.setting import Setting
-from kernsmith.ops.gemm.views import print_places
+from kernsmith.ops.generate.fields import Coordinate, Labels, Tensor
+from kernsmith.ops.generate.program import Program, generation
+from kernsmith.ops.generate.setting import Setting
+from kernsmith.ops.generate.views import print_places
 from kernsmith.plan import Launch
 
 _TYPES = {
@@ -53,6 +52,7 @@ _PATCH = 0.0504  # or through its patch,
 _STORE = 0.0309  # and then in vectors of 16 bytes
 _CROWDING = 1.05  # how that grows with the number of warpgroups
 _UNHIDDEN = 0.864  # the share of it that a second block does not hide
+_SPILLING = 5  # how much longer it takes if registers run out
 _PAIRING = 71.2  # to start a cluster
 _ALONE = 459.0  # to start a block that cannot begin while the last kernel's is still there
 _SHARPNESS = 4.07
@@ -79,7 +79,7 @@ class Wgmma(Loop):
         sums = "PART_M * TILE_N // 128" + " + (TILE_N if TILE_N <= 128 else TILE_N // 2) // 2" * _promotes(operator)
         rules = [
             "PART_N == TILE_N and TILE_M % PART_M == 0 and TILE_M <= 3 * PART_M",
-            f"{sums} <= (112 if TILE_M == 3 * PART_M else 192)",  # registers
+            f"{sums} <= (96 if TILE_M == 3 * PART_M else 192)",  # registers
             "STORE == 'direct' or (TILE_N % 64 == 0 and not SWAP)",
         ]
         patches = "TILE_M // PART_M * (16384 if STORE == 'tma' else 8192)"
@@ -107,8 +107,9 @@ class Wgmma(Loop):
         return found
 
     def blocks_per_sm(self, operator: Operator, schedule: Schedule, device: DeviceInfo) -> int:
+        """ptxas also wants one instruction's sums to fit the registers that a thread starts with."""
         sums = schedule.part_m * schedule.tile_n // 128 * (1 + _promotes(operator))
-        has_registers = sums <= {1: 128, 2: 48}.get(schedule.tile_m // schedule.part_m, 0)
+        has_registers = sums <= {1: 128, 2: 48}.get(schedule.tile_m // schedule.part_m, 0) and schedule.tile_n <= 192
         return 1 + (has_registers and self.resources(operator, schedule, device)[1] <= _room(device, 2))
 
     def step_cycles(
@@ -137,6 +138,8 @@ class Wgmma(Loop):
         direct = _PATCH + _STORE * np.where(is_split, 2, 16 / result.vector_bytes)
         by_boxes = t.by_tma & ~is_split & (result.vector_bytes == 16)
         alone = t.part_m * t.n * np.where(by_boxes, _BOXES, direct) * (t.m / t.part_m) ** _CROWDING
+        is_cramped = t.part_m * t.n // 128 > np.where(t.m == 3 * t.part_m, 64, 128)  # so operands would be spilled
+        alone = alone * np.where(is_cramped & ~is_split & (not result.is_plain), _SPILLING, 1)
         return np.asarray(alone * np.where(t.per_sm > 1, 1 + _UNHIDDEN * (turns - 1), turns))
 
     def start_cycles(self, t: Tilings) -> Array:
@@ -174,7 +177,7 @@ class Wgmma(Loop):
         cluster, per_sm = along_m * along_n, self.blocks_per_sm(operator, s, setting.device)
         blocks = min(units, per_sm * setting.device.compute_units // cluster) * cluster
         resources = self.resources(operator, s, setting.device)
-        return program.launch("wgmma.cuh", blocks, *resources, per_sm, cluster, uses="hopper.cuh")
+        return program.launch(KERNELS / "wgmma.cuh", blocks, *resources, per_sm, cluster, uses="hopper.cuh")
 
 
 def _operands(problem: Problem) -> list[Reach | None]:

@@ -96,7 +96,7 @@ INLINE void sum_windows(PARAMETERS, Index batch, Index top, Index left, Sum sums
 }
 #endif
 
-KERNEL gemm_box(KERNEL_PARAMETERS) {
+KERNEL kernsmith_box(KERNEL_PARAMETERS) {
   BIND_ARGUMENTS
 #if SHUFFLED
   const int lane = THREAD % 32;

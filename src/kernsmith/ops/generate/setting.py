@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from kernsmith.backends.contract import DeviceInfo
-from kernsmith.ops.gemm.fields import Extents, Source
-from kernsmith.ops.gemm.program import Program, needs_wide_index
+from kernsmith.ops.generate.fields import Extents, Source
+from kernsmith.ops.generate.program import Program, needs_wide_index
 from kernsmith.ops.trace.tape import Tape
 
 

@@ -14,9 +14,8 @@ from typing import Any
 
 from kernsmith.dtypes import DType
 from kernsmith.kernel.arrays import ALIGNMENT
-from kernsmith.ops.gemm.fields import Coordinate, Extents, Field, Scalar, Source, Table, Tensor, runs
-from kernsmith.ops.gemm.indices import Labels
-from kernsmith.ops.gemm.program import Program
+from kernsmith.ops.generate.fields import Coordinate, Extents, Field, Labels, Scalar, Source, Table, Tensor, runs
+from kernsmith.ops.generate.program import Program
 from kernsmith.ops.trace.c_code import I64, Code, Kind, Lookup, c_type, part_of
 from kernsmith.ops.trace.pairs import Complex, DualNumber, Pair
 

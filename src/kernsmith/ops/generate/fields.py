@@ -7,9 +7,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 from kernsmith.dtypes import DType
 from kernsmith.kernel.arrays import ALIGNMENT
-from kernsmith.ops.gemm.indices import Label, Labels
 from kernsmith.ops.trace.c_code import I64, Code, Kind, Lookup
 
+Label: TypeAlias = str  # of an index
+Labels: TypeAlias = tuple[Label, ...]
 Strides: TypeAlias = Mapping[Label, int]  # in elements; a label that is absent has stride 0
 Extents: TypeAlias = Mapping[Label, int]
 

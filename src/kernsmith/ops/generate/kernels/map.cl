@@ -35,7 +35,7 @@ INLINE void store(PARAMETERS, d_Place place, const d_Raw* operands, const Sums* 
 }
 #endif
 
-KERNEL gemm_map(KERNEL_PARAMETERS) {
+KERNEL kernsmith_map(KERNEL_PARAMETERS) {
   BIND_ARGUMENTS
 #if TURNS
   SHARED(Sum, tile);

@@ -1,16 +1,18 @@
 """The elementwise kernel, `map.cl`: packing, the end of a split sum, products with nothing to sum, and copies."""
 
 import math
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
+from kernsmith.dtypes import DType
 from kernsmith.expression import ceil_div
-from kernsmith.ops.gemm.fields import Extents, Field, Tensor
-from kernsmith.ops.gemm.indices import Labels
-from kernsmith.ops.gemm.problem import Operator
-from kernsmith.ops.gemm.setting import Setting
-from kernsmith.ops.gemm.views import View, widest_vector
-from kernsmith.ops.trace.c_code import Code, Kind
+from kernsmith.ops.generate.fields import Extents, Field, Labels, Tensor
+from kernsmith.ops.generate.program import KERNELS
+from kernsmith.ops.generate.setting import Setting
+from kernsmith.ops.generate.views import View, widest_vector
+from kernsmith.ops.trace.c_code import F32, Code, Kind
 from kernsmith.plan import Launch
 
 _THREADS = 256
@@ -50,7 +52,8 @@ class Pass:
     def size(self, labels: Labels) -> int:
         return math.prod(self.extents[label] for label in labels)
 
-    def launch(self, setting: Setting, operator: Operator) -> Launch:
+    def launch(self, setting: Setting, real: DType = F32, add: Callable[[Any, Any], Any] = operator.add) -> Launch:
+        """Integers become `real` where a fraction may result."""
         extents, lead = self.extents, self.terms.largest(self.extents)
         batch, rows, columns, turns = self._groups(lead)
         threads = min(self.tiling.threads, _power_below(setting.device.max_threads))
@@ -79,18 +82,18 @@ class Pass:
         )
         program.add(f"typedef {self.kind.c_type} Sum;")
         if self.depth:
-            code = Code(operator.real)
-            total = operator.semiring._sum(code.load("x", self.kind), code.load("y", self.kind))
+            code = Code(real)
+            total = add(code.load("x", self.kind), code.load("y", self.kind))
             program.formula("Sum add(Sum x, Sum y)", code, total, self.kind)
         reader = View(
-            "a", self.terms, groups | {"depth": self.depth}, "row" if turns else "column", read, extents, operator.real
+            "a", self.terms, groups | {"depth": self.depth}, "row" if turns else "column", read, extents, real
         )
         reader.print_reader(program, self.kind)
-        View("d", self.finish, groups, "column", written, extents, operator.real).print_writer(
-            program, self.kind, self.sinks
-        )
+        View("d", self.finish, groups, "column", written, extents, real).print_writer(program, self.kind, self.sinks)
         shared_bytes = tile_m * tile_n * self.kind.itemsize if turns else 0
-        return program.launch("map.cl", sizes[0] * row_tiles * column_tiles, threads, shared_bytes, self.tiling.per_sm)
+        return program.launch(
+            KERNELS / "map.cl", sizes[0] * row_tiles * column_tiles, threads, shared_bytes, self.tiling.per_sm
+        )
 
     def _turned_tile(self, rows: int, columns: int) -> tuple[int, int]:
         if not self.tiling.tile:
@@ -109,24 +112,18 @@ class Pass:
         if not reading or reading[0] == writing[0]:
             count = next((n for n in range(len(writing)) if self.size(tuple(writing[:n])) >= _LONG_LINE), len(writing))
             return (), tuple(writing[count:]), tuple(writing[:count]), False
-        rows, columns = (reading[0],), (writing[0],)
-        rows_and_columns: list[Labels] = [rows, columns]
+        lines: list[Labels] = [(reading[0],), (writing[0],)]
         while True:  # the shorter of the two grows by its own array's next index
-            taken = rows_and_columns[0] + rows_and_columns[1]
+            left = tuple(label for label in writing if label not in lines[0] + lines[1])
             choices = [
-                (self.size(group), which, free[0])
-                for which, (group, order) in enumerate(zip(rows_and_columns, (reading, writing), strict=True))
-                if self.size(group) < _LONG_LINE and (free := [label for label in order if label not in taken])
+                (self.size(line), which, free[0])
+                for which, (line, order) in enumerate(zip(lines, (reading, writing), strict=True))
+                if self.size(line) < _LONG_LINE and (free := [label for label in order if label in left])
             ]
             if not choices:
-                return (
-                    tuple(label for label in writing if label not in taken),
-                    rows_and_columns[0],
-                    rows_and_columns[1],
-                    True,
-                )
+                return left, lines[0], lines[1], True
             _, which, label = min(choices)
-            rows_and_columns[which] += (label,)
+            lines[which] += (label,)
 
 
 def _power_below(number: int) -> int:

@@ -1,4 +1,4 @@
-"""Where a product runs, and the arrays that it returns: of the caller's own library, and contiguous."""
+"""Where an op runs, and the arrays that it returns: of the caller's own library, and contiguous."""
 
 import functools
 import importlib
@@ -21,7 +21,7 @@ BACKENDS = ("cuda", "opencl")
 
 def backend_for(arguments: Arguments, asked: str | None) -> str:
     if asked is not None and asked not in BACKENDS:
-        raise UsageError(f"a product has no backend {asked!r}{hint(asked, BACKENDS)}")
+        raise UsageError(f"an op has no backend {asked!r}{hint(asked, BACKENDS)}")
     return asked or next((view.home[0] for view in arguments.views.values() if view.home), None) or _best_backend()
 
 
@@ -35,7 +35,7 @@ def _best_backend() -> str:
             return name
         except DeviceError as error:
             reasons.append(str(error))
-    raise DeviceError(f"a product needs a CUDA or OpenCL device: {'; and '.join(reasons)}")
+    raise DeviceError(f"an op needs a CUDA or OpenCL device: {'; and '.join(reasons)}")
 
 
 @dataclass(frozen=True)

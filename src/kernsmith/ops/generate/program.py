@@ -16,7 +16,7 @@ from kernsmith.build import SourceFile, Sources, Unit
 from kernsmith.errors import ArgumentError, LaunchError
 from kernsmith.kernel import scalars
 from kernsmith.kernel.syntax.ctype import CType
-from kernsmith.ops.gemm.fields import Extents, Scalar, Source, Table, Tensor
+from kernsmith.ops.generate.fields import Extents, Scalar, Source, Table, Tensor
 from kernsmith.ops.trace.c_code import I32, I64, Code, Kind, c_type
 from kernsmith.plan import Launch, Offset, Operand, Pointer, TensorMap, Value
 
@@ -87,7 +87,14 @@ class Program:
         self.function(head, *code.lines, f"return {result};")
 
     def launch(
-        self, file: str, blocks: int, threads: int, shared_bytes: int, per_sm: int = 1, cluster: int = 1, uses: str = ""
+        self,
+        file: Path,
+        blocks: int,
+        threads: int,
+        shared_bytes: int,
+        per_sm: int = 1,
+        cluster: int = 1,
+        uses: str = "",
     ) -> Launch:
         """The kernel in `file`. The generated text follows the prelude, and the file that it `uses`."""
         if blocks > _MOST_BLOCKS:
@@ -97,8 +104,16 @@ class Program:
         signature, operands = self._signature(is_cuda)
         defines = (f"#define {name} {value}" for name, value in self._defines.items())
         sizes = f"typedef struct {{ Index {', '.join(self._sizes)}; }} Sizes;"
-        parts = (*defines, _read("prelude.cl"), uses and _read(uses), sizes, *signature, *self._text, _read(file))
-        entry = f"gemm_{Path(file).stem}"
+        parts = (
+            *defines,
+            _read(KERNELS / "prelude.cl"),
+            uses and _read(file.with_name(uses)),
+            sizes,
+            *signature,
+            *self._text,
+            _read(file),
+        )
+        entry = f"kernsmith_{file.stem}"
         unit = Unit(Sources(SourceFile("kernsmith_main", "\n".join(parts), f"<{entry}>")), symbols=(entry,))
         geometry = ((blocks, 1, 1), (threads, 1, 1), (cluster, 1, 1), shared_bytes if is_cuda else 0)
         return Launch(unit, entry, operands, *geometry, early=generation(self.device) >= 90)
@@ -142,6 +157,8 @@ def generation(device: DeviceInfo) -> int:
 
 
 @functools.cache
-def _read(file: str) -> str:
+def _read(file: Path) -> str:
     """With what it includes written out, so that a kernel's source is one text."""
-    return re.sub(r'(?m)^#include "(.*)"$', lambda match: _read(match[1]), (KERNELS / file).read_text(encoding="utf-8"))
+    return re.sub(
+        r'(?m)^#include "(.*)"$', lambda match: _read(file.with_name(match[1])), file.read_text(encoding="utf-8")
+    )

@@ -1,0 +1,1 @@
+"""What generated kernels share: operands as fields over labelled indices, their C, and the elementwise kernel."""
