@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import statistics
 import tempfile
 import time
 from typing import Any
@@ -54,6 +55,16 @@ def first_call(who: str) -> tuple[float, int, bool]:
     return seconds, CONFIGS.index(kernel.best_config), bool(kernel.configs_timings)
 
 
+def host_seconds(kernel: Any, args: list[Any], count: int = 200) -> float:
+    """Of one block, which the GPU keeps up with."""
+    kernel[(1,)](*args)
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    for _ in range(count):
+        kernel[(1,)](*args)
+    return (time.perf_counter() - start) / count
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory() as ours, tempfile.TemporaryDirectory() as theirs:
         cold = {"CUDA_CACHE_DISABLE": "1", "KERNSMITH_CACHE_DIR": ours, "TRITON_CACHE_DIR": theirs}
@@ -69,6 +80,12 @@ def main() -> None:
     timers = (functools.partial(triton.testing.do_bench, call, 2, 10, return_mode="median") for call in calls)
     slower = ratio(*race(dict(zip(("ours", "theirs"), timers, strict=True))).values())
     report(f"our winner (number {winner}) over its (number {peers_winner})", f"{slower:.3f}×", "1.02×", slower <= 1.02)
+
+    small = [*torch.randn(3, 1024, 1024, device="cuda", dtype=torch.float16), 1024]
+    kernels = {"ours": ks.triton.autotune(CONFIGS[:1], ["size"]), "theirs": triton.autotune(CONFIGS[:1], ["size"])}
+    times = race({who: functools.partial(host_seconds, made(matmul), small) for who, made in kernels.items()})
+    ours, theirs = (statistics.median(each) * 1e6 for each in times.values())
+    report("host time of a launch, ours and its", f"{ours:.1f} µs, {theirs:.1f} µs: {ratio(*times.values()):.2f}×")
 
 
 if __name__ == "__main__":

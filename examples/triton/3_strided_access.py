@@ -21,7 +21,7 @@ def gather(out, x, n, stride, BLOCK: tl.constexpr):
 
 
 n = SIZE * SIZE // 2
-for stride in (1, 2, 8):
+for stride in (1, 2, 4):
     x, out = matrix(n, stride)[:, 0], matrix(1, n)[0]
     gather[lambda meta: (triton.cdiv(n, meta["BLOCK"]),)](out, x, n, stride)
     torch.testing.assert_close(out, x)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
-DEVICE, SIZE = ("cpu", 96) if INTERPRETED else ("cuda", 4096)
+DEVICE, SIZE = ("cpu", 96) if INTERPRETED else ("cuda", 8192)
 _NOISE = 0.02
 
 

@@ -190,24 +190,28 @@ class Autotuner:
         return kernel, [values[name] for name in kernel._names]
 
     def _choose(self, args: Sequence[Any], kwargs: Mapping[str, Any], grid: Any, named: dict[str, Any]) -> Any:
+        """Triton resets outputs on a key's first call, and programs rely on it: so that happens with no tuning too."""
         kernel, values = self._bound(args, kwargs, grid)
-        if self._function.is_interpreted or kernel.space._size == 1:  # an interpreter's times say nothing of a GPU
-            return kernel.configs.of(next(iter(kernel.space)))
-        for name in self.reset_to_zero if self._pre_hook is None else ():
+        resets = not isinstance(self._candidates, list) or len(self._candidates) > 1
+        for name in self.reset_to_zero if resets and self._pre_hook is None else ():
             named[name].zero_()
-        key = {name: label(named[name]) for name in self.keys if name in named}
+        if self._function.is_interpreted or kernel.space._size == 1:  # an interpreter's times say nothing of a GPU
+            config = kernel.configs.of(next(iter(kernel.space)))
+        else:
+            config = self._tuned(kernel, values, {name: label(named[name]) for name in self.keys if name in named})
+        if resets and self._pre_hook:
+            self._pre_hook(named | config.all_kwargs(), reset_only=True)
+        return config
+
+    def _tuned(self, kernel: Candidates, values: Sequence[Any], key: Mapping[str, Any]) -> Any:
         paths, on_miss, options = self._settings
         paths = [self._default_file()] if paths is None else paths
-        chooser = self._chooser = Chooser(
-            kernel, KeyReader(lambda scope: key), paths, on_miss, None, options, self._chooser
-        )
-        config = kernel.configs.of(chooser.config_for(*values))
-        if chooser._latest:
-            self.result = chooser._latest
-            times = ((trial.config, 1e3 * (trial.time or math.inf)) for trial in self.result.trials)
+        self._chooser = Chooser(kernel, KeyReader(lambda scope: key), paths, on_miss, None, options, self._chooser)
+        config = kernel.configs.of(self._chooser.config_for(*values))
+        if result := self._chooser._latest:
+            times = ((trial.config, 1e3 * (trial.time or math.inf)) for trial in result.trials)
             self.configs_timings = {kernel.configs.of(point): [milliseconds] * 3 for point, milliseconds in times}
-            if self._pre_hook:
-                self._pre_hook(named | config.all_kwargs(), reset_only=True)
+            self.result = result
         return config
 
     def _default_file(self) -> Path:
