@@ -15,7 +15,7 @@ from kernsmith.backends.contract import DeviceInfo
 from kernsmith.dtypes import Array
 from kernsmith.expression import ceil_div
 from kernsmith.ops.gemm.loops import LOOPS
-from kernsmith.ops.gemm.loops.costs import SECTOR, Access, Tilings, slowest
+from kernsmith.ops.gemm.loops.costs import SECTOR, Access, Load, Tilings, slowest
 from kernsmith.ops.gemm.loops.loop import is_k_major
 from kernsmith.ops.gemm.problem import Operator, Problem
 from kernsmith.ops.gemm.schedule import COMMON, Schedule
@@ -102,7 +102,7 @@ class Estimate:
         turns, is_split = np.ceil(blocks / self._units), splits > 1
         occupied = blocks / (turns * self._units)
         stored = np.minimum(m / t.m, 1) * np.minimum(n / t.n, 1)
-        step = self._loop.step_cycles(self._operator, t, (a, b), (m, n), occupied, np.minimum(turns, t.per_sm))
+        step = self._loop.step_cycles(self._operator, t, Load((a, b), (m, n), occupied, np.minimum(turns, t.per_sm)))
         ending = self._loop.ending_cycles(t, d, is_split, turns) * stored
         busy = turns * (np.ceil(depth / splits) * step + self._loop.tile_cycles) + ending
 

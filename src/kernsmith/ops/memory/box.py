@@ -95,8 +95,10 @@ class Strips:
         fitting = (rows for rows in (16, 8) if (rows + size - 1) * registers <= 64)
         rows = next(fitting, 4) if size <= _MOST_UNROLLED else 8
         rows = min(rows, 1 << max(self.extents["y"] - 1, 0).bit_length())
+        # Lines that start anywhere share sectors with the next block's, which a wider block does less often.
+        threads = thread_counts(self.device)[: 2 if shuffles and self.extents["x"] > 512 else 1][-1]
         halo = "shuffled" if shuffles else "loaded"
-        return {"THREADS": thread_counts(self.device)[0], "ROWS": rows, "VECTOR": vector, "HALO": halo}
+        return {"THREADS": threads, "ROWS": rows, "VECTOR": vector, "HALO": halo}
 
     def launch(self, config: Config, setting: Setting) -> Launch:
         extents, size, vector = self.extents, self.box.size, min(config["VECTOR"], self._widest)

@@ -1,6 +1,7 @@
 """`Map`: the schedules of an elementwise pass, whether or not it turns its tiles."""
 
 import functools
+import math
 from dataclasses import dataclass, replace
 
 from kernsmith.backends.contract import DeviceInfo
@@ -34,7 +35,7 @@ class Map:
         threads = thread_counts(self.device)
         if not self.work.turns:
             return Space(THREADS=threads, VECTORS=[1, 2, 4, 8, 16])
-        usual = self.default["TILE_M"] * self.default["TILE_N"] // self.default["THREADS"]
+        usual = math.prod(self._usual_tile) // self.default["THREADS"]
         return Space(THREADS=threads, TILE_M=_SIDES, TILE_N=_SIDES, ORDER=["row", "column"]).where(
             f"{usual // 2} * THREADS <= TILE_M * TILE_N <= {usual * 2} * THREADS",
             f"TILE_M * TILE_N <= {_MOST_TILE_BYTES // self.work.kind.itemsize}",
@@ -43,16 +44,20 @@ class Map:
     @functools.cached_property
     def default(self) -> Config:
         work, threads = self.work, thread_counts(self.device)[:2][-1]
+        sink = work.sinks[0]
+        sources = () if work.turns else work.terms.sources
+        is_ragged = widest_vector(sink, sources, sink.fastest()[:1], work.extents, 16) * sink.kind.itemsize < 16
         if not work.turns:
-            sink = work.sinks[0]
-            vector = widest_vector(sink, work.terms.sources, sink.fastest()[:1], work.extents, 16)
-            return {
-                "THREADS": threads,
-                "VECTORS": 8 if vector * sink.kind.itemsize < 16 else 4 // len(work.terms.sources),
-            }
-        tile_n = 64 if work.kind.itemsize <= 8 else 32
-        tile_m = min(64, _TILE_BYTES // work.kind.itemsize // tile_n)
+            return {"THREADS": threads, "VECTORS": 8 if is_ragged else 4 // len(work.terms.sources)}
+        tile_m, tile_n = self._usual_tile
+        if is_ragged and self.device.kind == "gpu":  # longer lines end in fewer half-written sectors
+            tile_n *= 2
         return {"THREADS": threads, "TILE_M": tile_m, "TILE_N": tile_n, "ORDER": "row"}
+
+    @property
+    def _usual_tile(self) -> tuple[int, int]:
+        tile_n = 64 if self.work.kind.itemsize <= 8 else 32
+        return min(64, _TILE_BYTES // self.work.kind.itemsize // tile_n), tile_n
 
     def launch(self, config: Config, setting: Setting) -> Launch:
         config = self.default | config

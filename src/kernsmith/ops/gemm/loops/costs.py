@@ -64,6 +64,16 @@ class Access:
         )
 
 
+@dataclass(frozen=True)
+class Load:
+    """What the tilings are put to."""
+
+    sides: tuple[Access, Access]
+    sizes: tuple[int, int]  # rows and columns
+    occupied: Array  # the share of multiprocessors at work
+    together: Array  # how many blocks are on each
+
+
 def slowest(*cycles: Any, sharpness: float) -> Array:
     """About the greatest, and more where others come close: no two limits overlap perfectly."""
     return np.asarray(sum(np.power(each, sharpness, dtype=float) for each in cycles) ** (1 / sharpness))

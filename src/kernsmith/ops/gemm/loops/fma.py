@@ -1,13 +1,12 @@
 """The register-tiled loop, `fma.cl`: any semiring and type, on any device."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from kernsmith.backends.contract import DeviceInfo
 from kernsmith.dtypes import Array
-from kernsmith.ops.gemm.loops.costs import Access, Tilings, slowest
+from kernsmith.ops.gemm.loops.costs import Load, Tilings, slowest
 from kernsmith.ops.gemm.loops.loop import KERNELS, Limits, Loop, awkwardness, print_sides, result_view, start_program
 from kernsmith.ops.gemm.problem import Operator, Problem
 from kernsmith.ops.gemm.schedule import Schedule
@@ -53,20 +52,12 @@ class Fma(Loop):
         }.get(_words(operator), [(64, 64, 8, 4, 4)])
         return [Schedule("fma", *shape, 2) for shape in (*shapes, *small)] + [Schedule("fma", 8, 8, 4, 1, 1, 1)]
 
-    def step_cycles(
-        self,
-        operator: Operator,
-        t: Tilings,
-        sides: Sequence[Access],
-        sizes: Sequence[int],
-        occupied: Array,
-        together: Array,
-    ) -> Array:
+    def step_cycles(self, operator: Operator, t: Tilings, load: Load) -> Array:
         per_sum = operator.a.lanes * operator.b.lanes * _held(operator.sum).dtype.itemsize / 4
         overhead = 1.5 * (1 / t.part_m + 1 / t.part_n) + 12 * (1 / t.m + 1 / t.n)  # reads and fetches
-        cycles = t.m * t.n * t.k / 128 * (per_sum + overhead) * (1 + 0.015 * awkwardness(sides))
-        warps = together * t.m * t.n / (t.part_m * t.part_n) / 32  # fewer than two a scheduler cannot keep it busy
-        return slowest(cycles * np.maximum((8 / warps) ** 0.3, 1), 600 / together, sharpness=4)
+        cycles = t.m * t.n * t.k / 128 * (per_sum + overhead) * (1 + 0.015 * awkwardness(load.sides))
+        warps = load.together * t.m * t.n / (t.part_m * t.part_n) / 32  # fewer than two a scheduler cannot keep it busy
+        return slowest(cycles * np.maximum((8 / warps) ** 0.3, 1), 600 / load.together, sharpness=4)
 
     def blocks_per_sm(self, operator: Operator, schedule: Schedule, device: DeviceInfo) -> int:
         registers = 128 if schedule.part_m * schedule.part_n * _words(operator) <= 64 else 256

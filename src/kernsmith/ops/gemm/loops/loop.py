@@ -12,7 +12,7 @@ import numpy as np
 from kernsmith.backends.contract import DeviceInfo
 from kernsmith.dtypes import Array
 from kernsmith.expression import Expression, ceil_div
-from kernsmith.ops.gemm.loops.costs import Access, Tilings
+from kernsmith.ops.gemm.loops.costs import Access, Load, Tilings
 from kernsmith.ops.gemm.orders import check_order
 from kernsmith.ops.gemm.problem import Operator, Problem
 from kernsmith.ops.gemm.schedule import Schedule
@@ -57,20 +57,8 @@ class Loop(ABC):
         """Schedules that are good for some size."""
 
     @abstractmethod
-    def step_cycles(
-        self,
-        operator: Operator,
-        t: Tilings,
-        sides: Sequence[Access],
-        sizes: Sequence[int],
-        occupied: Array,
-        together: Array,
-    ) -> Array:
-        """About what one block's tile of K costs its multiprocessor.
-
-        `sizes` are the rows and columns, `occupied` the share of multiprocessors at work, and `together` how many
-        blocks are on each.
-        """
+    def step_cycles(self, operator: Operator, t: Tilings, load: Load) -> Array:
+        """About what one block's tile of K costs its multiprocessor."""
 
     def ending_cycles(self, t: Tilings, result: Access, is_split: Array, turns: Array) -> Array:
         """About what it costs a multiprocessor to store `turns` tiles."""

@@ -1,10 +1,8 @@
 """The tensor-core loop for sm_80 and later, `mma.cuh`."""
 
-from collections.abc import Sequence
-
 from kernsmith.backends.contract import DeviceInfo
 from kernsmith.dtypes import Array
-from kernsmith.ops.gemm.loops.costs import Access, Tilings, slowest
+from kernsmith.ops.gemm.loops.costs import Load, Tilings, slowest
 from kernsmith.ops.gemm.loops.loop import KERNELS, Limits, Loop, awkwardness, print_sides, result_view, start_program
 from kernsmith.ops.gemm.problem import Operator, Problem
 from kernsmith.ops.gemm.schedule import Schedule
@@ -54,19 +52,11 @@ class Mma(Loop):
             Schedule("mma", m, n, k // size, rows, columns, stages) for m, n, k, rows, columns, stages in large + small
         ]
 
-    def step_cycles(
-        self,
-        operator: Operator,
-        t: Tilings,
-        sides: Sequence[Access],
-        sizes: Sequence[int],
-        occupied: Array,
-        together: Array,
-    ) -> Array:
+    def step_cycles(self, operator: Operator, t: Tilings, load: Load) -> Array:
         nbytes = t.k * operator.a.itemsize
         products = t.m * t.n * t.k / _INSTRUCTIONS[operator.a.dtype.name][2]
         reads, fetches = t.m * t.n * nbytes * (1 / t.part_m + 1 / t.part_n) / 128, (t.m + t.n) * nbytes / 40
-        return slowest(products, reads, fetches, 900 / t.stages, sharpness=3) * (1 + 0.2 * awkwardness(sides))
+        return slowest(products, reads, fetches, 900 / t.stages, sharpness=3) * (1 + 0.2 * awkwardness(load.sides))
 
     def launch(self, problem: Problem, schedule: Schedule, setting: Setting) -> Launch:
         operator = problem.operator

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +9,7 @@ import numpy as np
 from kernsmith.backends.contract import DeviceInfo
 from kernsmith.dtypes import Array
 from kernsmith.expression import ceil_div
-from kernsmith.ops.gemm.loops.costs import CACHE_LINE, SECTOR, Access, Tilings, slowest
+from kernsmith.ops.gemm.loops.costs import CACHE_LINE, SECTOR, Access, Load, Tilings, slowest
 from kernsmith.ops.gemm.loops.loop import KERNELS, Limits, Loop, is_k_major, print_depth, result_view, start_program
 from kernsmith.ops.gemm.loops.tensor_maps import Reach, flattened, reach
 from kernsmith.ops.gemm.problem import Operator, Problem
@@ -112,27 +111,19 @@ class Wgmma(Loop):
         has_registers = sums <= {1: 128, 2: 48}.get(schedule.tile_m // schedule.part_m, 0) and schedule.tile_n <= 192
         return 1 + (has_registers and self.resources(operator, schedule, device)[1] <= _room(device, 2))
 
-    def step_cycles(
-        self,
-        operator: Operator,
-        t: Tilings,
-        sides: Sequence[Access],
-        sizes: Sequence[int],
-        occupied: Array,
-        together: Array,
-    ) -> Array:
+    def step_cycles(self, operator: Operator, t: Tilings, load: Load) -> Array:
         products = _PRODUCT * t.m * slowest(t.n, _NARROWEST * (64 + t.n), sharpness=4)
         asked = drawn = landed = 0.0  # of this multiprocessor's copy engine, from L2, and in shared memory
-        for side, tile, sharers, size in zip(sides, (t.m, t.n), (t.along_n, t.along_m), sizes, strict=True):
+        for side, tile, sharers, size in zip(load.sides, (t.m, t.n), (t.along_n, t.along_m), load.sizes, strict=True):
             straddling = 1 + _OFF_LINE * (side.alignment < CACHE_LINE) + _OFF_SECTOR * (side.alignment < SECTOR)
             span, width = np.minimum(tile, size), tile if side.k_major else np.gcd(tile, 64)
             pieces = 1 if side.k_major else 1 + _SHORT_LINE * (64 / width - 1)
             boxes = np.ceil(span / width) / np.where(tile // width % sharers, 1, sharers)
             asked = asked + _LINE * span / sharers * straddling * pieces + _BOX_CYCLES * boxes
-            drawn, landed = drawn + _SHARED_LINE * span / sharers * straddling * occupied, landed + _LANDING * span
+            drawn, landed = drawn + _SHARED_LINE * span / sharers * straddling * load.occupied, landed + _LANDING * span
         landed = landed * (1 + _COUPLING * (t.along_m * t.along_n - 1))
-        waiting = _LATENCY / (t.stages - 1) / together
-        return slowest(products, asked, drawn, landed, waiting, _LEAST_STEP / together, sharpness=_SHARPNESS)
+        waiting = _LATENCY / (t.stages - 1) / load.together
+        return slowest(products, asked, drawn, landed, waiting, _LEAST_STEP / load.together, sharpness=_SHARPNESS)
 
     def ending_cycles(self, t: Tilings, result: Access, is_split: Array, turns: Array) -> Array:
         direct = _PATCH + _STORE * np.where(is_split, 2, 16 / result.vector_bytes)
