@@ -93,6 +93,8 @@ class Launch:
     constants: tuple[Constant, ...] = ()
     #: It may start while the launch before it ends, and waits (`griddepcontrol.wait`) before it touches memory.
     early: bool = False
+    #: On CUDA, the position of three of a call's integers that are its grid, in place of `grid`.
+    grid_from: int | None = None
     cooperative: bool = False  # all its blocks are resident at once
 
     @property

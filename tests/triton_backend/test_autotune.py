@@ -66,6 +66,15 @@ def test_a_parameter_that_is_tuned_and_given_is_refused():
         ks.triton.autotune(configs("", ""), ["n"])(axpy)[grid](None, None, 1.0, 1, 1, BLOCK=4)
 
 
+def test_new_candidates_or_a_new_check_get_a_new_file():
+    def file(listed, **options):
+        return ks.triton.autotune(listed, ["n"], **options)(axpy)._default_file()
+
+    a, b, c, d = (triton.Config({"BLOCK": block}, num_warps=warps) for block in (64, 128) for warps in (2, 4))
+    assert file([a, b, c]) == file([a, b, c], quiet=False)
+    assert len({file([a, b, c]), file([a, b, d]), file([a, b, c], rtol=0.1), file([a, b, c], expect=grid)}) == 4
+
+
 @pytest.mark.parametrize("path", STEPS, ids=lambda path: path.stem)
 def test_each_step_of_the_series_is_right_in_the_interpreter(path, torch):
     environment = os.environ | {"TRITON_INTERPRET": "1"}
@@ -108,6 +117,18 @@ def test_a_first_configuration_that_faults_or_that_the_others_contradict_is_no_b
     kernel = ks.triton.autotune(configs("access", "wrong", "", ""), ["n"])(axpy)
     with pytest.warns(ks.KernsmithWarning, match="FAULT=wrong.* is taken to be wrong"):
         assert_adds(torch, kernel)
+
+
+@pytest.mark.gpu
+def test_an_empty_call_decides_nothing_and_any_grid_may_follow(torch, cache_dir):
+    def reference(y, x, a, n, y_step):
+        y += a * x
+
+    kernel = ks.triton.autotune(configs("wrong", ""), [], expect=reference)(axpy)
+    for n in (0, N, 3, 70_000, 0, N + 1):
+        assert_adds(torch, kernel, n=n)
+    with pytest.raises(ks.ArgumentError, match="is given a twice"):
+        kernel[grid](*torch.zeros(2, 4, device="cuda"), 2.0, 4, 1, a=3.0)
 
 
 @pytest.mark.gpu

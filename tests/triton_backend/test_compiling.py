@@ -95,6 +95,26 @@ def test_a_helper_in_another_module_goes_along_and_its_error_names_its_file_and_
         get_backend("triton").compiler().compile(launch_of(tunable(in_a_cell(text))).unit, "sm_90a")
 
 
+def test_annotations_shapes_named_tuples_and_enumerations_compile(torch):
+    scope = in_a_cell(
+        textwrap.dedent("""
+        import collections
+        import torch
+        import triton
+        import triton.language as tl
+
+        Steps = collections.namedtuple("Steps", "row column")
+
+        @triton.jit
+        def kernel(x: torch.Tensor, shape, steps, most: float, NAN: tl.constexpr):
+            tl.store(x + steps.column, tl.minimum(tl.load(x + steps.row) * shape[0], most, NAN))
+        """)
+    )
+    kernel = ks.triton.Kernel(scope["kernel"], grid=1, constants={"NAN": tl.PropagateNan.ALL})
+    args = [x := torch.zeros(4, 4), x.shape, scope["Steps"](4, 1), sys.float_info.max]
+    assert get_backend("triton").compiler().compile(launch_of(kernel, args).unit, "sm_90a").image
+
+
 def test_arguments_are_specialised_as_triton_does_it(torch):
     function = in_a_cell(
         textwrap.dedent("""
@@ -129,7 +149,7 @@ def test_arguments_are_specialised_as_triton_does_it(torch):
         (lambda scope: launch_of(tunable(scope), ARGS[:2]), r"kernel\(out, x, n, HINT\) takes 4 arguments"),
         (lambda scope: launch_of(tunable(scope), ["text", *ARGS[1:]]), "argument out of kernel: it is a str"),
         (lambda scope: ks.triton.Kernel(os.getcwd, grid=1), "takes a @triton.jit function"),
-        (lambda scope: scope.update(OFFSET={}) or launch_of(tunable(scope)), "OFFSET, in helper, is a dict"),
+        (lambda scope: scope.update(OFFSET=object()) or launch_of(tunable(scope)), "helper's OFFSET is a object"),
         (lambda scope: ks.triton.autotune([triton.Config({"BLOCK": 1})], ["nn"])(scope["kernel"]), "did you mean n"),
         (lambda scope: ks.triton.autotune(ks.Space(BLOCK=[1]), ["n"]), "goes in space="),
         (lambda scope: ks.triton.autotune([], [], {"topk": 1}), "did you mean top_k"),

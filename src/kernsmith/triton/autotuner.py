@@ -1,22 +1,26 @@
 """`autotune`: a drop-in for `triton.autotune`."""
 
 import functools
+import inspect
 import math
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NoReturn
+
+import numpy as np
 
 from kernsmith.cache import settings
 from kernsmith.digest import digest
+from kernsmith.dtypes import as_dtype
 from kernsmith.errors import ArgumentError, UsageError, hint
 from kernsmith.extras import require
 from kernsmith.kernel.launch.dispatch import Launcher
 from kernsmith.select.autotuned import File, checked_settings
 from kernsmith.select.key import KeyReader
 from kernsmith.space import Space
-from kernsmith.triton.configs import Configs, checked_pruning, label, pruned
+from kernsmith.triton.configs import Configs, checked_pruning, frozen, label, pruned
 from kernsmith.triton.function import Function
 from kernsmith.triton.kernel import Kernel
 from kernsmith.triton.search import Candidates, Chooser
@@ -99,8 +103,9 @@ class Autotuner:
             self._require_names("reset_to_zero", reset_to_zero),
         )
         self._pre_hook, self._post_hook, self._lock = pre_hook, post_hook, threading.RLock()
-        self._constexprs = frozenset(name for name, each in self._function.parameters.items() if each.is_constexpr)
-        self._launchers: dict[object, tuple[Launcher, tuple[str, ...]]] = {}
+        self._runtime = dict.fromkeys(name for name, each in self._function.parameters.items() if not each.is_constexpr)
+        self._launchers: dict[object, Launcher] = {}
+        self._answered: set[object] = set()  # the keys that have been in `cache`
         self._chooser: Chooser | None = None
         #: The `triton.Config` for each key so far, and that of the last call.
         self.cache: dict[tuple[Any, ...], Any] = {}
@@ -109,70 +114,84 @@ class Autotuner:
         self.result: Result | None = None
         self.configs_timings: dict[Any, list[float]] = {}
         Kernel(self._function, grid=1, space=Configs(candidates).space)  # refuses a misspelt parameter now
-        functools.update_wrapper(self, self.base_fn, updated=())  # type: ignore[arg-type]
+        functools.update_wrapper(self, self.base_fn, updated=())
 
-    @functools.cached_property
+    @property
     def configs(self) -> list[Any]:
         given = self._candidates
         return given if isinstance(given, list) else list(map(Configs(given).of, given))
 
+    @configs.setter
+    def configs(self, configs: Sequence[Any]) -> None:
+        self._candidates, self._chooser = list(configs), None
+        self.cache.clear()
+
     def __getitem__(self, grid: Any) -> Callable[..., None]:
         return functools.partial(self.run, grid=grid)
 
+    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise UsageError(f"a Triton kernel is launched on a grid: {self._function.name}[grid](...)")
+
     def warmup(self, *args: Any, grid: Any, **kwargs: Any) -> None:
-        """Compile every configuration for these arguments, and run none."""
+        """Compile every configuration for these arguments, and run none. A dtype may stand for a tensor."""
         from kernsmith.tuning.precompile import precompile
 
         kernel, values = self._bound(args, kwargs, grid)
-        precompile(kernel, args=values)
+        precompile(kernel, args=[each if (dtype := as_dtype(each)) is None else np.empty(16, dtype) for each in values])
 
     def run(self, *args: Any, grid: Any, warmup: bool = False, **kwargs: Any) -> None:
         if warmup:
             return self.warmup(*args, grid=grid, **kwargs)
         named = dict(zip(self.arg_names, args, strict=False), **kwargs)
         key = (
-            *[named[name] for name in self.keys if name in named],
+            *[tuple(v) if type(v := named[name]) is list else v for name in self.keys if name in named],
             *[v.dtype for v in named.values() if hasattr(v, "dtype")],
         )
         if (config := self.cache.get(key)) is None:
             with self._lock:
-                config = self.cache[key] = self.cache.get(key) or self._choose(args, kwargs, grid, named)
+                config = self.cache.get(key) or self._choose(args, kwargs, grid, named, key)
         self.best_config, chosen = config, config.all_kwargs()
+        if len(values := named | chosen) != len(args) + len(kwargs) + len(chosen):
+            self._bound(args, kwargs, grid)  # which says what is given twice
         if config.pre_hook:
-            config.pre_hook(named | chosen)
+            config.pre_hook(values)
         if self._function.is_interpreted:
             self.fn.run(*args, grid=grid, warmup=False, **kwargs, **chosen)
         else:
-            self._launch(self._function.defaults | named | chosen, grid)
+            self._launch(self._function.defaults | values, grid)
         return None
 
     def _launch(self, values: dict[str, Any], grid: Any) -> None:
         """Heuristics and the grid are functions of anything, so they are evaluated on every call."""
         if self._function.heuristics:
             self._function.with_heuristics(values)
-        blocks = (*(grid(values) if callable(grid) else grid), 1, 1)[:3]
-        parameters, constexprs = self._function.parameters, self._constexprs
-        fixed = tuple(
-            [(name, v, type(v)) for name, v in values.items() if name in constexprs or name not in parameters]
-        )
-        launcher, names = self._launchers.get(fixed) or self._new_launcher(fixed)
+        blocks = grid(values) if callable(grid) else grid
+        if not (isinstance(blocks, tuple | list) and 1 <= len(blocks) <= 3 and min(blocks) >= 0):
+            raise UsageError(f"a grid is a tuple of one to three sizes, not {blocks!r:.60}")
+        x, y, z = (*blocks, 1, 1)[:3]
+        runtime = self._runtime
+        key = tuple([(name, v if type(v) is int else frozen(v)) for name, v in values.items() if name not in runtime])
+        launcher = self._launchers.get(key) or self._launchers.setdefault(key, self._new_launcher(values))
         try:
-            arguments = [values[name] for name in names]
+            arguments = [values[name] for name in runtime]
         except KeyError as missing:
             raise ArgumentError(f"{self._function.name} is given no {missing.args[0]}") from None
-        launcher(*arguments, *blocks)
+        if x and y and z:
+            launcher(*arguments, int(x * values.get("num_ctas", 1)), int(y), int(z))
 
-    def _new_launcher(self, fixed: tuple[tuple[str, Any, type], ...]) -> tuple[Launcher, tuple[str, ...]]:
-        constants = {name: value for name, value, _ in fixed}
-        kernel = Kernel(self._function.jit, grid=lambda known: [known[name] for name in _GRID], constants=constants)
-        names, kernel._names = kernel._names, (*kernel._names, *_GRID)
-        return self._launchers.setdefault(fixed, (kernel.using(), names))
+    def _new_launcher(self, values: Mapping[str, Any]) -> Launcher:
+        constants = {name: value for name, value in values.items() if name not in self._runtime}
+        kernel = Kernel(self._function.without_heuristics(), grid=1, constants=constants)
+        kernel._names, kernel._takes_grid = (*self._runtime, *_GRID), True
+        return kernel.using()
 
     def _bound(self, args: Sequence[Any], kwargs: Mapping[str, Any], grid: Any) -> tuple[Candidates, list[Any]]:
         """The candidates for this call, and its arguments as they take them."""
         function, positional = self._function, dict(zip(self.arg_names, args, strict=False))
         if len(args) > len(self.arg_names):
             raise ArgumentError(f"{function.name} takes {len(self.arg_names)} arguments, and was given {len(args)}")
+        for name in positional.keys() & kwargs.keys():
+            raise ArgumentError(f"{function.name} is given {name} twice")
         keywords = {"grid": grid, "warmup": False, **kwargs}  # as Triton passes them on
         configs = Configs(
             pruned(self.configs, self._pruning, positional, keywords) if self._pruning else self._candidates
@@ -181,47 +200,69 @@ class Autotuner:
         if both := sorted(named.keys() & configs.space.parameters.keys()):
             raise UsageError(f"Conflicting meta-parameters: {', '.join(both)} is tuned, and is given in the call too")
         values = {name: v for name, v in function.defaults.items() if name not in configs.space.parameters} | named
-        constants = {
-            name: v for name, v in values.items() if name in self._constexprs or name not in function.parameters
-        }
+        computed = dict(function.heuristics)
+        constants = {name: v for name, v in values.items() if name not in self._runtime or name in computed}
         kernel = Candidates(function, configs, grid, constants, self._pre_hook, self._post_hook)
         for name in (name for name in kernel._names if name not in values):
             raise ArgumentError(f"{function.name} is given no {name}")
         return kernel, [values[name] for name in kernel._names]
 
-    def _choose(self, args: Sequence[Any], kwargs: Mapping[str, Any], grid: Any, named: dict[str, Any]) -> Any:
+    def _choose(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], grid: Any, named: dict[str, Any], key: tuple[Any, ...]
+    ) -> Any:
         """Triton resets outputs on a key's first call, and programs rely on it: so that happens with no tuning too."""
         kernel, values = self._bound(args, kwargs, grid)
         resets = not isinstance(self._candidates, list) or len(self._candidates) > 1
         for name in self.reset_to_zero if resets and self._pre_hook is None else ():
-            named[name].zero_()
-        if self._function.is_interpreted or kernel.space._size == 1:  # an interpreter's times say nothing of a GPU
-            config = kernel.configs.of(next(iter(kernel.space)))
+            if named.get(name) is not None:
+                named[name].zero_()
+        has_no_choice = kernel.space._size == 1 and not self._settings[2].keys() & {"expect", "check"}
+        if self._function.is_interpreted or has_no_choice:  # an interpreter's times say nothing of a GPU
+            config, is_final = kernel.configs.of(next(iter(kernel.space))), True
         else:
-            config = self._tuned(kernel, values, {name: label(named[name]) for name in self.keys if name in named})
+            self._chooser = None if key in self._answered else self._chooser  # the user has cleared the cache
+            config, is_final = self._tuned(kernel, values, {n: label(named[n]) for n in self.keys if n in named})
         if resets and self._pre_hook:
             self._pre_hook(named | config.all_kwargs(), reset_only=True)
+        if is_final:
+            self.cache[key] = config
+            self._answered.add(key)
         return config
 
-    def _tuned(self, kernel: Candidates, values: Sequence[Any], key: Mapping[str, Any]) -> Any:
+    def _tuned(self, kernel: Candidates, values: Sequence[Any], key: Mapping[str, Any]) -> tuple[Any, bool]:
         paths, on_miss, options = self._settings
         paths = [self._default_file()] if paths is None else paths
+        if callable(reference := options.get("expect")):
+            wanted = inspect.signature(reference).parameters.values()
+            constants = {p.name: kernel._constants[p.name] for p in wanted if p.name in kernel._constants}
+            options = options | {"expect": functools.partial(reference, **constants)}
         self._chooser = Chooser(kernel, KeyReader(lambda scope: key), paths, on_miss, None, options, self._chooser)
         config = kernel.configs.of(self._chooser.config_for(*values))
         if result := self._chooser._latest:
             times = ((trial.config, 1e3 * (trial.time or math.inf)) for trial in result.trials)
             self.configs_timings = {kernel.configs.of(point): [milliseconds] * 3 for point, milliseconds in times}
             self.result = result
-        return config
+        return config, not self._chooser.was_idle
 
     def _default_file(self) -> Path:
-        """One for each version of the kernel and its candidates, so that a new candidate gets its trial."""
-        space = Configs(self._candidates).space
-        version = digest(self._function.sources.key, repr(dict(space.parameters)), space._size)[:12]
+        """One for each version of all that decides the winner, so that a new candidate or check gets its trial."""
+        steering = [*self._function.heuristics, *self._pruning.items(), *self._settings[2].items()]
+        texts = [(name, _text_of(value)) for name, value in steering if name != "quiet"]
+        version = digest(self._function.sources.key, Configs(self._candidates).description, texts)[:12]
         return settings.directory() / "tuned" / f"{self._function.name}-{version}.json"
 
     def _require_names(self, role: str, names: Sequence[str]) -> list[str]:
-        names = [names] if isinstance(names, str) else list(names)
+        names = [names] if isinstance(names, str) else list(names or ())
         for name in (name for name in names if name not in self.arg_names):
             raise UsageError(f"{role}: {self._function.name} has no argument {name}{hint(name, self.arg_names)}")
         return names
+
+
+def _text_of(value: Any) -> str:
+    """The same in every process."""
+    if isinstance(value, int | float | str | dict | None):
+        return repr(value)
+    try:
+        return inspect.getsource(value)
+    except (OSError, TypeError):
+        return type(value).__name__

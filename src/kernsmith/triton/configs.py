@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from kernsmith import values
+from kernsmith.backends.triton.bundle import Bundle, is_triton_function
 from kernsmith.errors import TuningError, UsageError, hint
 from kernsmith.extras import require
 from kernsmith.space import Space
@@ -15,12 +16,15 @@ _PRUNING = ("early_config_prune", "perf_model", "top_k")
 
 
 def label(value: Any) -> Any:
-    """The value, or a name for one that a file cannot hold, such as a dtype of Triton's or a function."""
+    """The value; or a name for one that a file cannot hold, such as a function. A tensor is its shape."""
     value = value.value if type(value).__name__ == "constexpr" else value
     try:
         return values.normalise(value)
     except TypeError:
-        return f"<{getattr(value, '__name__', value)}>"
+        if is_triton_function(value):  # two may have one name
+            (bundle := Bundle()).encode(value, "a configuration")
+            return f"<{value.fn.__name__} {bundle.sources.key[:8]}>"
+        return tuple(value.shape) if hasattr(value, "shape") else f"<{value}>"
 
 
 class Configs:
@@ -40,6 +44,11 @@ class Configs:
                 points[_key(point)], self._listed[_key(point)] = point, config
         self.space = Space._of(list(points.values()))
 
+    @property
+    def description(self) -> list[str]:
+        """Changes with the candidates."""
+        return [*self._listed] or [repr(dict(self.space.parameters)), str(self.space._size)]
+
     def of(self, point: Config) -> Any:
         """The `triton.Config` for a point of the space."""
         if self._listed:
@@ -50,6 +59,13 @@ class Configs:
 
 def _key(point: Config) -> str:
     return values.identity(tuple(point.values()))
+
+
+def frozen(value: Any) -> Any:
+    """A key that tells apart what `==` confuses and a compiler does not."""
+    if isinstance(value, tuple | list | dict):
+        return type(value), *map(frozen, value.items() if isinstance(value, dict) else value)
+    return type(value), repr(value) if isinstance(value, float) else value
 
 
 def checked_pruning(rules: Mapping[str, Any] | None) -> Mapping[str, Any]:

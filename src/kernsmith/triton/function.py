@@ -1,7 +1,10 @@
 """A `@triton.jit` function under any `@triton.heuristics`: its parameters, and how a call specialises it."""
 
+import copy
+import functools
 import inspect
 import json
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from kernsmith import dtypes
-from kernsmith.backends.triton.bundle import Bundle, is_triton_function, jit_options
+from kernsmith.backends.triton.bundle import Bundle, is_triton_function, jit_options, like
 from kernsmith.build import Sources, Unit
 from kernsmith.errors import ArgumentError, UsageError
 from kernsmith.extras import require
@@ -27,6 +30,7 @@ _TYPES = {
     "float8_e4m3fn": "fp8e4nv",
     "float8_e5m2": "fp8e5",
 }
+_MOST_FLOAT32 = float(np.finfo(np.float32).max)
 _DTYPES = {kind: name for name, kind in _TYPES.items()} | {"i1": "bool"}
 
 
@@ -62,8 +66,7 @@ class Function:
         self, values: Mapping[str, Any], positions: Mapping[str, int], views: Mapping[int, ArrayView]
     ) -> tuple[Unit, tuple[Operand, ...]]:
         """`values` has every parameter, and compiler options. `positions` places those that are a call's arguments."""
-        call = _Call()
-        call.bundle.encode(self.jit, self.name)
+        call = _Call(self._bundle.copy())
         signature = []
         for index, (name, parameter) in enumerate(self.parameters.items()):
             position = positions.get(name)
@@ -85,15 +88,25 @@ class Function:
 
     @property
     def sources(self) -> Sources:
+        return self._bundle.sources
+
+    def without_heuristics(self) -> "Function":
+        other = copy.copy(self)
+        other.heuristics, other._bundle = [], self._bundle
+        return other
+
+    @functools.cached_property
+    def _bundle(self) -> Bundle:
+        """Its globals are read once, so that every build of it agrees."""
         (bundle := Bundle()).encode(self.jit, self.name)
-        return bundle.sources
+        return bundle
 
 
 @dataclass
 class _Call:
     """Triton's rules: 1 and None are compiled in, and it is told of each number and address that 16 divides."""
 
-    bundle: Bundle = field(default_factory=Bundle)
+    bundle: Bundle
     constants: list[tuple[tuple[int, ...], Any]] = field(default_factory=list)
     aligned: list[tuple[int, ...]] = field(default_factory=list)
     operands: list[Operand] = field(default_factory=list)
@@ -111,8 +124,8 @@ class _Call:
             self.aligned += [path] * (tells_alignment and view.address % ALIGNMENT == 0)
             self.operands.append(Pointer(position, written=not parameter.is_const))
             return declared or f"*{'k' * parameter.is_const}{_TYPES[view.spec.dtype.name]}"
-        if type(value) is tuple and not parameter.is_constexpr:
-            return [self.add(parameter, (*path, index), item, None, None) for index, item in enumerate(value)]
+        if isinstance(value, tuple) and not parameter.is_constexpr:
+            return like(value, [self.add(parameter, (*path, i), item, None, None) for i, item in enumerate(value)])
         is_one = type(value) is int and value == 1 and specialises and not declared
         if parameter.is_constexpr or is_one or not isinstance(value, int | float):
             if not (
@@ -125,6 +138,8 @@ class _Call:
             return "constexpr"
         kind = declared if declared in _DTYPES else _type_of(value)
         self.aligned += [path] * (tells_alignment and type(value) is int and kind[0] in "iu" and value % 16 == 0)
+        if kind == "fp32" and abs(value) > _MOST_FLOAT32:
+            value, position = math.copysign(math.inf, value), None
         converted = scalars.convert(value, CType(dtypes.named(_DTYPES[kind])))
         self.operands.append(Value(converted.data, converted.dtype, position))
         return kind

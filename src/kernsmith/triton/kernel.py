@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from kernsmith.build import Unit
@@ -36,6 +37,8 @@ class Kernel(Tunable):
         space: Over `tl.constexpr` parameters, and options: `num_warps`, `num_stages`, `num_ctas`, `maxnreg`, ...
         constants: Values of those that are not tuned.
     """
+
+    _takes_grid = False  # as its last three arguments, in blocks
 
     def __init__(
         self,
@@ -106,7 +109,9 @@ class TritonPlanner(Planning):
         launch = Launch(
             unit, kernel.name, operands, (blocks[0] * size, *blocks[1:]), block, (size, 1, 1), 0, (), **flags
         )
+        launch = replace(launch, grid_from=len(names) - 3) if kernel._takes_grid else launch
         plan = Plan((launch,), strided=True, hooks=kernel._hooks(config, values, arguments))
+        reads |= {name for name, parameter in function.parameters.items() if parameter.is_constexpr}
         return Planned(plan, names, {**scope, **config}, frozenset(reads))
 
     def units(self, config: Config, dtypes: Sequence[DType | None]) -> list[Unit]:

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 from kernsmith.errors import TuningError, UsageError, warn
 from kernsmith.kernel.arguments import Arguments
 from kernsmith.kernel.geometry import Shape
+from kernsmith.kernel.launch.placement import Placement
+from kernsmith.kernel.launch.ready import Ready
 from kernsmith.measure.expectation import Baseline
 from kernsmith.select.autotuned import Autotuned
 from kernsmith.triton import hooks
@@ -19,7 +21,7 @@ from kernsmith.values import Config, show
 if TYPE_CHECKING:
     from kernsmith.tuning.result import Result
 
-_MOST_BASELINES = 64
+_MOST_BASELINES, _MOST_CRASHES = 64, 6
 
 
 class Candidates(Kernel):
@@ -51,6 +53,12 @@ class Candidates(Kernel):
 class Chooser(Autotuned):
     """With no reference, configurations are checked against the first that runs, unless most contradict it."""
 
+    was_idle = False  # its last answer was for a call that launches nothing, and says nothing of others
+
+    def _if_empty(self, arguments: Arguments, placement: Placement) -> tuple[Config, Ready] | None:
+        self.was_idle = (found := super()._if_empty(arguments, placement)) is not None
+        return found
+
     def _search(self, arguments: Arguments, options: dict[str, Any]) -> "Result":
         if options.keys() & {"expect", "check"}:
             return super()._search(arguments, options)
@@ -75,6 +83,10 @@ class Chooser(Autotuned):
                 return super()._search(arguments, options | {"expect": Baseline(config)}), config
             except BaselineFailed as failure:
                 failures.append(failure)
+            if sum("(crash)" in str(each) for each in failures) == _MOST_CRASHES:
+                raise TuningError(
+                    f"{failures[-1]}\nTrials run on copies: a kernel must read no memory but its tensors' own."
+                )
         raise TuningError(f"none of the first {len(failures)} configurations runs; {failures[0]}")
 
 

@@ -43,13 +43,13 @@ class Module:
     def prepare(self, launch: Launch, codes: Sequence[str]) -> Start:
         if (demands := self._demands) is None:
             return self._prepare(launch, codes)
-        sizes = [nbytes * math.prod(launch.grid) for nbytes in demands.scratch_bytes]
+        sizes = demands.scratch_bytes
         scratch = [Pointer(len(codes) + index, True) if any(sizes) else Null() for index in range(len(sizes))]
         launch = replace(launch, operands=(*launch.operands, *scratch), block=(demands.threads, 1, 1))
         start = self._prepare(
             replace(launch, shared_bytes=demands.shared_bytes), [*codes, *"Q" * (any(sizes) * len(sizes))]
         )
-        return _with_scratch(start, sizes, self._device.index) if any(sizes) else start
+        return _with_scratch(start, launch, sizes, self._device.index) if any(sizes) else start
 
     def _prepare(self, launch: Launch, codes: Sequence[str]) -> Start:
         function = self.function(launch.entry)
@@ -80,17 +80,13 @@ class Module:
         check(cu.cuStreamSynchronize(self._stream), doing, LaunchError)
 
 
-def _with_scratch(start: Start, sizes: Sequence[int], device: int) -> Start:
-    """Launches on one stream take turns, and can share their scratch memory."""
+def _with_scratch(start: Start, launch: Launch, sizes: Sequence[int], device: int) -> Start:
+    """`sizes` are for each block. Launches on one stream take turns, and can share their scratch memory."""
 
     def run(stream: int, words: Sequence[Any]) -> None:
-        start(
-            stream,
-            [
-                *words,
-                *(_scratch(device, stream, index, nbytes.bit_length()).address for index, nbytes in enumerate(sizes)),
-            ],
-        )
+        blocks = int(math.prod(launch.grid if launch.grid_from is None else words[launch.grid_from :][:3]))
+        buffers = (_scratch(device, stream, index, (blocks * size).bit_length()) for index, size in enumerate(sizes))
+        start(stream, [*words, *(buffer.address for buffer in buffers)])
 
     return run
 

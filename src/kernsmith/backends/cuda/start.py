@@ -13,6 +13,7 @@ from kernsmith.errors import LaunchError
 from kernsmith.plan import ONE, Launch, TensorMap, Value, word_of
 
 _WORD_BYTES = 8
+_GRID = struct.Struct("<3I")
 _NOT_CURRENT = (cu.CUresult.CUDA_ERROR_INVALID_CONTEXT, cu.CUresult.CUDA_ERROR_INVALID_HANDLE)
 
 
@@ -63,6 +64,7 @@ def make_start(function: Any, launch: Launch, codes: Sequence[str], device: int)
     # ctypes converts these once here, and not on every call.
     request = (ctypes.byref(config), ctypes.c_void_p.from_param(int(function)), ctypes.byref(parameters), None)
     pack, send, lock = layout.pack_into, library().cuLaunchKernelEx, threading.Lock()
+    grid = launch.grid_from is not None and slice(launch.grid_from, launch.grid_from + 3)
     acquire, release = lock.acquire, lock.release  # in half the time of `with`
 
     def start(stream: int, words: Sequence[Any], kept: object = kept) -> None:
@@ -72,6 +74,8 @@ def make_start(function: Any, launch: Launch, codes: Sequence[str], device: int)
             for position, encoded in maps:
                 if words[position] != encoded.address:
                     encoded.aim(words[position])
+            if grid:
+                _GRID.pack_into(config, 0, *words[grid])
             config.stream = stream
             if not (status := send(*request)):
                 return

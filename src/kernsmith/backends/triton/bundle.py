@@ -7,6 +7,7 @@ travels as its own source, with the values of the globals that it reads. Its pla
 import __future__
 
 import ast
+import collections
 import functools
 import importlib
 import inspect
@@ -40,6 +41,11 @@ class Bundle:
         self._numbers: dict[int, int] = {}
         self._files: list[SourceFile | None] = []
 
+    def copy(self) -> "Bundle":
+        other = Bundle()
+        other._numbers, other._files = dict(self._numbers), list(self._files)
+        return other
+
     @property
     def sources(self) -> Sources:
         main, *others = filter(None, self._files)
@@ -56,8 +62,14 @@ class Bundle:
             return {"pointer": self.encode(value.element_ty, what)}
         if isinstance(value, language.dtype):
             return {"dtype": value.name}
-        if type(value) in (tuple, list):
-            return [self.encode(item, what) for item in value]
+        if isinstance(value, tuple | list):
+            return like(value, [self.encode(item, what) for item in value])
+        if isinstance(value, dict):
+            return {"dict": [self.encode(list(item), what) for item in value.items()]}
+        if isinstance(value, int):  # an enumeration's member
+            return int(value)
+        if isinstance(value, language.PropagateNan):
+            return {"propagate_nan": value.name}
         if isinstance(value, ModuleType):
             if _is_library(value.__name__):
                 return {"module": value.__name__}
@@ -74,9 +86,11 @@ class Bundle:
             return {"module": home, "name": name}
         if is_triton_function(value):
             return {"function": self._number(value)}
+        if isinstance(value, type) and not issubclass(value, tuple) and value.__module__.startswith("torch"):
+            return {"class": value.__name__}  # as in `x: torch.Tensor`, which means nothing to Triton
         raise UsageError(
             f"{what} is a {type(value).__name__}, which cannot be sent to a compile process: "
-            "a kernel may use numbers, strings, tuples, tl.constexpr, dtypes, modules and @triton.jit functions"
+            "a kernel may use numbers, strings, tuples, dicts, tl.constexpr, dtypes, modules and @triton.jit functions"
         )
 
     def _number(self, function: Any) -> int:
@@ -88,7 +102,7 @@ class Bundle:
             visible = plain.__globals__ | inspect.getclosurevars(plain).nonlocals
             scope = {
                 name: self.encode(
-                    visible[name], f"{name}, in {plain.__name__},", frozenset(p[1:] for p in paths if p[0] == name)
+                    visible[name], f"{plain.__name__}'s {name}", frozenset(p[1:] for p in paths if p[0] == name)
                 )
                 for name in sorted({path[0] for path in paths} & visible.keys())
             }
@@ -97,6 +111,11 @@ class Bundle:
             fields = {"source": source, "scope": scope, "kind": kind, "options": jit_options(function), "lazy": lazy}
             self._files[number] = SourceFile(plain.__name__, json.dumps(fields), origin)
         return self._numbers[id(function)]
+
+
+def like(original: Any, items: list[Any]) -> Any:
+    """The encoded items of a sequence, with the names of a named tuple's fields."""
+    return {"fields": original._fields, "items": items} if hasattr(original, "_fields") else items
 
 
 def _is_library(module: str) -> bool:
@@ -159,6 +178,14 @@ class Unbundled:
                 return tuple(map(self.decode, data))
             case {"constexpr": value}:
                 return language.constexpr(self.decode(value))
+            case {"fields": fields, "items": items}:
+                return collections.namedtuple("Fields", fields)(*self.decode(items))
+            case {"dict": items}:
+                return dict(self.decode(items))
+            case {"class": name}:
+                return type(name, (), {})
+            case {"propagate_nan": name}:
+                return getattr(language.PropagateNan, name)
             case {"pointer": element}:
                 return language.pointer_type(self.decode(element))
             case {"dtype": name}:

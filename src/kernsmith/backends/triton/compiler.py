@@ -3,6 +3,7 @@
 A unit's sources are a bundle. Its defines are JSON: "signature", "constants", "aligned" and "options".
 """
 
+import functools
 import importlib.metadata
 import json
 import os
@@ -23,18 +24,12 @@ _HARMLESS = re.compile(r"TRITON_(CACHE.*|HOME|INTERPRET|PRINT_AUTOTUNING)")
 
 class TritonCompiler:
     def __init__(self) -> None:
-        try:
-            version = importlib.metadata.version("triton")
-        except importlib.metadata.PackageNotFoundError:
-            version = require("triton", "triton").__version__
-        if tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST:
-            raise DeviceError(f"Triton is {version}, and kernsmith needs {'.'.join(map(str, _OLDEST))} or later")
         steering = {
             name: text
             for name, text in os.environ.items()
             if _STEERING.fullmatch(name) and not _HARMLESS.fullmatch(name)
         }
-        self.identity = f"triton {version} {digest(sorted(steering.items()))[:12]}"
+        self.identity = f"triton {_version()} {digest(sorted(steering.items()))[:12]}"
 
     def compile(self, unit: Unit, target: str) -> Binary:
         triton, bundle = require("triton", "triton"), Unbundled(unit.sources)
@@ -65,6 +60,17 @@ class TritonCompiler:
         return Binary(
             compiled.kernel, {unit.symbols[0]: found.name}, Demands(32 * found.num_warps, found.shared, scratch_bytes)
         )
+
+
+@functools.cache
+def _version() -> str:
+    try:
+        version = importlib.metadata.version("triton")
+    except importlib.metadata.PackageNotFoundError:  # some builds have another package's name
+        version = require("triton", "triton").__version__
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST:
+        raise DeviceError(f"Triton is {version}, and kernsmith needs {'.'.join(map(str, _OLDEST))} or later")
+    return version
 
 
 def _log(error: BaseException, bundle: Unbundled) -> str:

@@ -67,7 +67,9 @@ def make_ready(planned: Planned, arguments: Arguments, placement: Placement) -> 
         start = staging.borrowing(start, borrowed, lambda now: _require_apart(now, apart))
 
     special = {p for p, view in views.items() if view.gpu is None or view.spec.size == 1 or view.spec.dtype.kind == "c"}
-    watched = frozenset(p for p, name in enumerate(planned.names) if name in planned.reads or not codes[p]) | special
+    ones = {p for p, value in enumerate(arguments.values) if plan.strided and type(value) is int and value == 1}
+    fixed = {p for p in range(len(planned.names)) if not codes[p]} - ones  # 1 is a class of its own
+    watched = frozenset(p for p, name in enumerate(planned.names) if name in planned.reads) | fixed | special
     values = (op for launch in plan.launches for op in launch.operands if isinstance(op, Value))
     follows_form = planned.follows_form and not any(value.argument in views for value in values)
     return Ready(start, watched, follows_form, plan.strided)
@@ -80,6 +82,8 @@ def _word_codes(planned: Planned, arguments: Arguments) -> list[str]:
         if isinstance(operand, Value) and operand.argument is not None:
             is_number = probes.is_number(type(arguments.values[operand.argument]))
             codes[operand.argument] = _CODES.get(operand.dtype.str[1:], "") if is_number else ""
+    for first in (launch.grid_from for launch in planned.plan.launches if launch.grid_from is not None):
+        codes[first : first + 3] = "III"
     return codes + ["Q"] * len(planned.plan.workspaces)
 
 
