@@ -1,6 +1,7 @@
 """Matrix products beside PyTorch's, on random data, interleaved, with every output checked. Needs a GPU.
 
-    python benchmarks/gemm.py [SUITE...] [--tune] [--save now.json] [--against before.json]
+    python benchmarks/gemm.py [SUITE...] --shapes S.csv --contractions C.csv [--tune]
+        [--save now.json] [--against before.json]
 
 Device time is that of calls replayed in a CUDA graph. Eager time is the wall time of calls made from Python, back to
 back. In both, calls take turns among enough inputs that none is still in L2.
@@ -18,7 +19,7 @@ from typing import Any
 
 import torch
 from gemm_results import Row, compare, print_row, print_targets
-from gemm_works import SUITES, Call, Work
+from gemm_works import FILES, SUITES, Call, Work, works
 from harness import race, ratio
 
 _ROTATED_BYTES, _MOST_SETS = 150 << 20, 64
@@ -108,6 +109,8 @@ def main() -> None:
     parser.add_argument(
         "--tune", action="store_true", help="tune each shape first, but for those that are to be untuned"
     )
+    parser.add_argument("--shapes", type=Path, help="a CSV file with the columns m, n and k")
+    parser.add_argument("--contractions", type=Path, help='a CSV file with einsum, and extents such as "a=8 b=16"')
     parser.add_argument("--save", type=Path, help="write the results here")
     parser.add_argument(
         "--against", type=Path, help="saved results; any that is now 5%% worse is flagged, and fails the run"
@@ -115,13 +118,15 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.suites) - SUITES.keys():
         parser.error(f"no suite {unknown.pop()}")
-    works = [(suite, work) for suite in options.suites or SUITES for work in SUITES[suite](tune=options.tune)]
+    for suite in (suite for suite in options.suites or SUITES if suite in FILES and not vars(options)[FILES[suite]]):
+        print(f"{suite} is left out: it needs --{FILES[suite]}")
+    chosen = [(s, work) for s in options.suites or SUITES for work in works(s, vars(options), tune=options.tune)]
     torch.manual_seed(0)
     with ThreadPoolExecutor(1 if options.tune else 16) as threads:  # only to compile sooner
-        list(threads.map(lambda pair: pair[1].ours(*pair[1].inputs()).shape, works))
+        list(threads.map(lambda pair: pair[1].ours(*pair[1].inputs()).shape, chosen))
 
     rows = []
-    for suite, work in works:
+    for suite, work in chosen:
         rows.append(measure(suite, work))
         print_row(rows[-1])
     print_targets(rows)

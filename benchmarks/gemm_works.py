@@ -1,9 +1,12 @@
 """What `gemm.py` races: for each piece of work, its inputs, our call, the peers' and the exact answer."""
 
+import csv
 import functools
+import math
 import random
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,26 +17,9 @@ import kernsmith as ks
 BF16, F16, F32, F64 = torch.bfloat16, torch.float16, torch.float32, torch.float64
 CUBE = (4096, 4096, 4096)
 UNALIGNED = (4097, 4095, 4093)
-#: M, N and K: squares, a transformer's MLP, and tall, skinny, deep and ragged products.
-SHAPES = [
-    *[(n, n, n) for n in (1024, 2048, 4096, 8192)],
-    *[(4096, 14336, 4096), (4096, 4096, 14336), (16384, 1024, 1024), (128, 8192, 8192), (16, 14336, 4096)],
-    *[(512, 512, 32768), (4000, 3000, 2000), UNALIGNED],
-]
-#: From the TCCG benchmark (Springer and Bientinesi), by the extents of a, b, c, ...
-CONTRACTIONS = {
-    (312, 312, 24, 312): "adb,cd->cba",
-    (72, 72, 24, 72, 72): "aebd,ce->dcba dabe,ec->dcba",
-    (48, 32, 32, 24, 48, 48): "afbce,df->edcba",
-    (72,) * 5: "ae,dcbe->dcba ce,deba->dcba ceda,dbe->cba",
-    (312, 296, 296, 312): "dca,cbd->ba dca,bd->cba",
-    (312, 312, 296, 296): "cda,db->cba",
-    (72,) * 6: "fbea,cedf->dcba fcea,debf->dcba fdea,cebf->dcba cfea,debf->dcba cfae,edfb->dcba",
-    (24, 16, 16, 24, 16, 16, 24): "aged,cbfg->fedcba cged,bafg->fedcba bgfd,caeg->fedcba cadg,bgfe->fedcba "
-    "baeg,cgfd->fedcba cbeg,agfd->fedcba cafg,bged->fedcba",
-    (24, 16, 16, 16, 24, 16, 24): "agfe,cbdg->fedcba cgfe,badg->fedcba",
-}
+_COMPILED = (1, 2, 6)  # the shapes on which torch.compile is raced too, since it takes long
 
+Rows = Sequence[Mapping[str, str]]
 Call = Callable[..., torch.Tensor]
 
 
@@ -76,11 +62,15 @@ def product(
     )
 
 
-def plain(**options: Any) -> Iterator[Work]:
-    return (product(shape, BF16, **options) for shape in SHAPES)
+def _shapes(rows: Rows) -> list[tuple[int, int, int]]:
+    return [(int(row["m"]), int(row["n"]), int(row["k"])) for row in rows]
 
 
-def fused(**options: Any) -> Iterator[Work]:
+def plain(rows: Rows, **options: Any) -> Iterator[Work]:
+    return (product(shape, BF16, **options) for shape in _shapes(rows))
+
+
+def fused(rows: Rows, **options: Any) -> Iterator[Work]:
     def ours(a: Any, b: Any, bias: Any, r: Any) -> Any:
         return ks.ops.matmul(
             a, b, epilogue=lambda acc, bias, r: ks.ops.silu(acc + bias) * r, operands=[bias, r], **options
@@ -92,9 +82,9 @@ def fused(**options: Any) -> Iterator[Work]:
     def inputs(m: int, n: int, k: int) -> list[torch.Tensor]:
         return [matrix(m, k, BF16), matrix(k, n, BF16) * k**-0.5, matrix(1, n, BF16)[0], matrix(m, n, BF16)]
 
-    for m, n, k in SHAPES:
+    for index, (m, n, k) in enumerate(_shapes(rows)):
         peers: dict[str, Call] = {"eager": eager, "addmm": lambda a, b, bias, r: silu(torch.addmm(bias, a, b)) * r}
-        if (m, n, k) in (SHAPES[1], SHAPES[2], SHAPES[6]):
+        if index in _COMPILED:
             peers["torch.compile"] = torch.compile(eager, dynamic=False)
         yield Work(f"{m}×{n}×{k}", 2 * m * n * k, functools.partial(inputs, m, n, k), ours, peers, eager, 4e-3)
 
@@ -124,7 +114,7 @@ def other_types(**options: Any) -> Iterator[Work]:
     yield product(CUBE, F64, note=" float64", **options)
 
 
-def contractions(**options: Any) -> Iterator[Work]:
+def contractions(rows: Rows, **options: Any) -> Iterator[Work]:
     def inputs(subscripts: str, extents: Mapping[str, int]) -> list[torch.Tensor]:
         terms = subscripts.partition("->")[0].split(",")
         return [torch.randn([extents[x] for x in term], device="cuda", dtype=F16) for term in terms]
@@ -132,11 +122,11 @@ def contractions(**options: Any) -> Iterator[Work]:
     def einsum(subscripts: str, a: Any, b: Any) -> Any:
         return torch.einsum(subscripts, a, b).contiguous()
 
-    for lengths, listed in CONTRACTIONS.items():
-        extents, flops = dict(zip("abcdefg", lengths, strict=False)), 2 * torch.Size(lengths).numel()
-        for text in listed.split():
-            ours, peer = functools.partial(ks.ops.contract, text, **options), functools.partial(einsum, text)
-            yield Work(text, flops, functools.partial(inputs, text, extents), ours, {"torch.einsum": peer}, peer, 1e-3)
+    for row in rows:
+        text, extents = row["einsum"], {each[0]: int(each[2:]) for each in row["extents"].split()}
+        ours, peer = functools.partial(ks.ops.contract, text, **options), functools.partial(einsum, text)
+        made = functools.partial(inputs, text, extents)
+        yield Work(text, 2 * math.prod(extents.values()), made, ours, {"torch.einsum": peer}, peer, 1e-3)
 
 
 def general(**options: Any) -> Iterator[Work]:
@@ -179,3 +169,15 @@ SUITES = {
     "types": other_types,
     "contractions": contractions,
 }
+#: The suites that run on the rows of a file, and the option that names it.
+FILES = {"plain": "shapes", "fused": "shapes", "contractions": "contractions"}
+
+
+def works(suite: str, files: Mapping[str, Path | None], **options: Any) -> list[Work]:
+    """There are none in a suite whose file is not given."""
+    if suite not in FILES:
+        return list(SUITES[suite](**options))
+    if (path := files[FILES[suite]]) is None:
+        return []
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return list(SUITES[suite](list(csv.DictReader(file)), **options))

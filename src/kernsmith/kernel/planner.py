@@ -127,7 +127,7 @@ class Planner(Planning):
         self, source: str | Path, names: frozenset[str], macros: tuple[tuple[str, str], ...]
     ) -> tuple[Snapshot, SignatureReader, dict[str, str]]:
         before, reader = self._read(source)
-        after, rewritten = aliased(before, names, dict(macros), reader.function)
+        after, rewritten = aliased(before, names, dict(macros), reader.function, self.kernel._language)
         return after, reader if after.texts == before.texts else self._reader(after), rewritten
 
     def _parse_requirements(self, names: tuple[str, ...]) -> list[Restriction]:

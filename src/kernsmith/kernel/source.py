@@ -83,7 +83,7 @@ def _read_inputs(inputs: Inputs, texts: Iterable[str], directory: Path, reader: 
 
 
 def aliased(
-    snapshot: Snapshot, names: Collection[str], defines: Mapping[str, str], kernel: str
+    snapshot: Snapshot, names: Collection[str], defines: Mapping[str, str], kernel: str, language: str
 ) -> tuple[Snapshot, dict[str, str]]:
     """The snapshot and the `defines`, with an alias wherever one of `names` is no template's parameter."""
     sources = snapshot.sources
@@ -100,6 +100,8 @@ def aliased(
             )
         as_written = snapshot.texts | given | {main.name: sources.main.text}
         main = replace(main, text=with_aliases(as_written, names, kernel)[main.name])
+    if language == "opencl":
+        main, *headers = map(_without_templates, (main, *headers))
     return replace(snapshot, sources=replace(sources, main=main, headers=tuple(headers)), texts=texts), defines
 
 

@@ -127,3 +127,16 @@ def test_hopper_leaves_to_mma_what_it_would_be_wasteful_or_impossible_to_pack():
     assert loop(ops.Gemm(transform_b=lambda w, s: w * s), spread(16, 8192), (weights, scales), 16, 28672) == "mma"
     assert loop(ops.Gemm(), spread(far, 8), spread(8, 8), far, 8) == "mma"
     assert loop(ops.Gemm(), spread(4097, 4093), spread(4093, 4095), 4097, 4095) == "wgmma"
+
+
+def test_the_shipped_table_serves_any_sm_90_card_and_both_16_bit_types(tmp_path):
+    """It is a stored file too, so this holds the keys of tuned products to their recipe."""
+    stored = json.loads(choices.SHIPPED.read_text())["choices"]
+    (expected,) = (each["config"] for each in stored if [each["key"][name] for name in "mnk"] == [384, 384, 24576])
+    for dtype in (BF16, np.float16):
+        a, out = np.empty((384, 24576), dtype), np.empty((384, 384), dtype)
+        kernel = kernel_for("sm_90", ops.Gemm(), a, np.empty((24576, 384), dtype), out=out)
+        assert choices.tuned_for(kernel, tmp_path / "none.json") == expected
+    assert all(kernel._checked_config(each["config"], "the table") == each["config"] for each in stored)
+    elsewhere = kernel_for("sm_80", ops.Gemm(), a, a.T, out=out)
+    assert choices.tuned_for(elsewhere, tmp_path / "none.json") is None
