@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from gemm_results import Row, compare, print_row, print_targets
+from gemm_results import Row, compare, print_row, print_targets, save
 from gemm_works import FILES, SUITES, Call, Work, works
 from harness import race, ratio
 
@@ -133,8 +133,8 @@ def main() -> None:
     commit = subprocess.run(["git", "rev-parse", "--short", "HEAD"], capture_output=True, text=True, check=False).stdout
     results = {"commit": commit.strip(), "gpu": torch.cuda.get_device_name(), "tuned": options.tune, "rows": rows}
     if options.save:
-        options.save.write_text(json.dumps(results, indent=1))
-    if options.against and compare(json.loads(options.against.read_text()), results):
+        save(results, options.save)
+    if options.against and compare(json.loads(options.against.read_bytes()), results):
         raise SystemExit(1)
 
 

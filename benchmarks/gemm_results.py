@@ -40,6 +40,13 @@ _ROW_TARGETS = {
 }
 
 
+def save(results: Mapping[str, Any], path: Path) -> None:
+    """With a line for each row."""
+    head = json.dumps({name: value for name, value in results.items() if name != "rows"})
+    rows = ",\n".join(json.dumps(row, ensure_ascii=False) for row in results["rows"])
+    path.write_text(f'{head[:-1]}, "rows": [\n{rows}\n]}}\n', encoding="utf-8")
+
+
 def speedup(row: Row, clock: str = "device") -> float:
     return next(iter(row[clock]["speedups"].values()))
 
@@ -130,12 +137,12 @@ def main() -> None:
     parser.add_argument("--against", type=Path, help="earlier results")
     parser.add_argument("--chart", type=Path, help="an SVG file to write")
     options = parser.parse_args()
-    results = json.loads(options.results.read_text())
+    results = json.loads(options.results.read_bytes())
     print(table(results["rows"]), end="\n\n")
     print_targets(results["rows"])
     if options.chart:
         options.chart.write_text(chart(results["rows"]), encoding="utf-8")
-    if options.against and compare(json.loads(options.against.read_text()), results):
+    if options.against and compare(json.loads(options.against.read_bytes()), results):
         raise SystemExit(1)
 
 

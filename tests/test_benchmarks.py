@@ -11,7 +11,7 @@ BENCHMARKS = Path(__file__).parents[1] / "benchmarks"
 
 def test_saved_gemm_results_make_a_chart_and_show_a_regression(tmp_path):
     saved, worse = BENCHMARKS / "results" / "gemm.json", tmp_path / "worse.json"
-    results = json.loads(saved.read_text())
+    results = json.loads(saved.read_bytes())
     results["rows"][0]["device"]["speedups"]["cuBLAS"] *= 0.9
     worse.write_text(json.dumps(results))
 
