@@ -53,6 +53,11 @@ class Arguments:
         """What template type parameters are deduced from: the arrays."""
         return [self.views[i].spec.dtype if i in self.views else None for i in range(len(self.values))]
 
+    def described(self, names: Sequence[str]) -> dict[str, Any]:
+        """By name: scalars by value, and arrays by description."""
+        given = (self.views[p].spec if p in self.views else value for p, value in enumerate(self.values))
+        return dict(zip(names, given, strict=True))
+
     def match(self, parameters: tuple[Parameter, ...] | None) -> "Matched":
         """With no parameters known, the arguments are taken at their word and named arg0, arg1, ..."""
         if parameters not in self._matches:

@@ -31,8 +31,8 @@ class Planner(Planning):
     kernel: "Kernel"
 
     def __init__(self, kernel: "Kernel") -> None:
-        super().__init__()
-        self.kernel, self.has_one_source = kernel, not callable(kernel._source)
+        super().__init__(kernel)
+        self.has_one_source = not callable(kernel._source)
         self._read = lru_cache(maxsize=16)(self._read_source)
         self._aliased = lru_cache(maxsize=16)(self._alias_source)
         self._requirements = lru_cache(maxsize=16)(self._parse_requirements)

@@ -28,11 +28,11 @@ class Planned:
 
 
 class Planning(ABC):
-    kernel: "Tunable"
     #: Whether every configuration is built from the same text.
     has_one_source = False
 
-    def __init__(self) -> None:
+    def __init__(self, kernel: "Tunable") -> None:
+        self.kernel = kernel
         self.stamps: dict[str, object] = {}  # of the files read so far
 
     def is_stale(self) -> bool:

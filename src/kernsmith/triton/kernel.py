@@ -82,10 +82,6 @@ class Kernel(Tunable):
 class TritonPlanner(Planning):
     kernel: Kernel
 
-    def __init__(self, kernel: Kernel) -> None:
-        super().__init__()
-        self.kernel = kernel
-
     def plan(self, config: Config, arguments: Arguments, suitable: bool = False) -> Planned:
         kernel, function, reads = self.kernel, self.kernel._function, set[str]()
         names, scope = self.named(arguments, ())
@@ -130,5 +126,4 @@ class TritonPlanner(Planning):
             raise ArgumentError(
                 f"{kernel.name}({', '.join(kernel._names)}) takes {len(kernel._names)} arguments, and was given {count}"
             )
-        described = (arguments.views[p].spec if p in arguments.views else v for p, v in enumerate(arguments.values))
-        return names, kernel._function.defaults | kernel._constants | dict(zip(names, described, strict=True))
+        return names, kernel._function.defaults | kernel._constants | arguments.described(names)

@@ -15,7 +15,18 @@ from kernsmith.kernel.arguments import Arguments
 from kernsmith.kernel.arrays import ALIGNMENT, ArrayView
 from kernsmith.ops.gemm.indices import Shape
 from kernsmith.ops.gemm.recipe import Form
-from kernsmith.ops.generate.fields import Coordinate, Extents, Field, Label, Labels, Scalar, Table, Tensor, combined
+from kernsmith.ops.generate.fields import (
+    Coordinate,
+    Extents,
+    Field,
+    Label,
+    Labels,
+    Scalar,
+    Table,
+    Tensor,
+    combined,
+    require_aligned,
+)
 from kernsmith.ops.trace import c_code
 from kernsmith.ops.trace.c_code import Kind
 from kernsmith.ops.trace.functions import where
@@ -112,8 +123,7 @@ class Binder:
         dtype, strides = view.spec.dtype, dict.fromkeys(labels, 0)
         for label, length, stride in zip(labels, view.spec.shape, view.strides, strict=False):
             strides[label] += stride // dtype.itemsize if length > 1 else 0
-        kind = Kind(c_code.part_of(dtype), Complex if dtype.kind == "c" else None)
-        return Tensor(position, kind, _without_zeros(strides), math.gcd(view.address, ALIGNMENT))
+        return Tensor(position, Kind.of(dtype), _without_zeros(strides), math.gcd(view.address, ALIGNMENT))
 
     def _table(self, position: int) -> Table:
         view = self._arguments.views[position]
@@ -139,6 +149,4 @@ def _check_array(name: str, view: ArrayView) -> None:
     dtype = view.spec.dtype
     if not c_code.is_supported(dtype):
         raise ArgumentError(f"{name} is a {dtypes.label(dtype)} array, which a product cannot hold; convert it first")
-    steps = [stride for length, stride in zip(view.spec.shape, view.strides, strict=True) if length > 1]
-    if view.spec.size and (view.address % c_code.part_of(dtype).itemsize or math.gcd(*steps) % dtype.itemsize):
-        raise ArgumentError(f"the elements of {name} are not aligned (strides {view.strides} bytes); pass a copy")
+    require_aligned(name, view)

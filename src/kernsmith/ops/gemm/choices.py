@@ -1,8 +1,6 @@
 """Which schedule a call gets: one that was tuned for it, or else the likeliest of its neighbours' and the presets."""
 
-import functools
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,7 +14,6 @@ from kernsmith.ops.gemm.schedule import IDLE, Schedule
 from kernsmith.ops.gemm.stages import arranged
 from kernsmith.ops.generate.fields import Source, Tensor, runs
 from kernsmith.select.choice import Case, Choice, distance
-from kernsmith.select.table import Choices
 from kernsmith.values import Config
 
 if TYPE_CHECKING:
@@ -26,12 +23,6 @@ SHIPPED = Path(__file__).with_name("tuned_sm90.json")
 _NEIGHBOURS = 4
 _SIMILAR, _BENEFIT = 8.0, 0.96  # the product of the sizes' ratios; and what an estimate is then multiplied by
 _BUDGET = 48
-_SUBJECT = Case("gemm", "", {}, "", "", (), {})
-
-
-@functools.lru_cache(maxsize=64)
-def _stored(backend: str, path: Path) -> Choices:
-    return Choices([path], replace(_SUBJECT, backend=backend))
 
 
 def tuned_for(kernel: GemmKernel, file: Path, shipped: bool = True) -> Config | None:
@@ -80,8 +71,7 @@ def tune(kernel: GemmKernel, file: Path, **options: Any) -> "Result":
             f"{len(wrong)} schedules were passed over, since their rounding changes the result ({wrong[0].reason}); "
             "an epilogue with steps or cancellation needs a check of its own: gemm.tune(kernel, atol=...)"
         )
-    best, source = result.best, kernel._new_planner().fingerprint(result.best.config)
-    _stored(kernel.backend, file).add(Choice(case_of(kernel), best.config, best.time or 0, best.verified, source))
+    kernel._remember(file, case_of(kernel), result.best)
     return result
 
 
@@ -101,7 +91,7 @@ def _nearest(kernel: GemmKernel, case: Case, path: Path) -> list[tuple[Choice, S
     found = []
     alike = (
         c
-        for c in _stored(kernel.backend, path).all()
+        for c in kernel._choices(path).all()
         if (c.case.architecture, c.case.dtypes) == (case.architecture, case.dtypes)
     )
     for choice in sorted(alike, key=lambda choice: distance(choice.case, case)):
@@ -131,15 +121,8 @@ def case_of(kernel: GemmKernel) -> Case:
         "semiring": semiring + "_tf32" * operator.tf32,
         "functions": digest(repr(functions))[:8] if any(functions) else "none",
     }
-    types: Sequence[str] = [_class_of(operator.a.dtype), _class_of(problem.sinks[0].kind.dtype)]
-    return replace(
-        _SUBJECT,
-        backend=device.backend,
-        device=device.name,
-        architecture=device.architecture,
-        dtypes=tuple(types),
-        key=key,
-    )
+    types = (_class_of(operator.a.dtype), _class_of(problem.sinks[0].kind.dtype))
+    return Case(kernel.name, kernel.backend, {}, device.name, device.architecture, types, key)
 
 
 def _class_of(dtype: dtypes.DType) -> str:

@@ -1,4 +1,4 @@
-"""`GemmKernel`: a product as a kernel like any other, for `ks.tune`, `using`, `ks.autotuned` and `ks.precompile`."""
+"""`GemmKernel`: a product, with its space of schedules and a plan for each."""
 
 import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -6,14 +6,12 @@ from dataclasses import replace
 from typing import Any
 
 from kernsmith.backends.contract import DeviceInfo
-from kernsmith.build import Unit
-from kernsmith.dtypes import DType
-from kernsmith.errors import ArgumentError, LaunchError, UsageError, hint
+from kernsmith.errors import LaunchError, UsageError, hint
 from kernsmith.expression import Scope
 from kernsmith.kernel.arguments import Arguments
 from kernsmith.kernel.geometry import Formula
-from kernsmith.kernel.planning import Planned, Planning
-from kernsmith.kernel.tunable import Tunable
+from kernsmith.kernel.planning import Planned
+from kernsmith.ops.calling.kernel import OpKernel, OpPlanner
 from kernsmith.ops.calling.overlaps import kept_apart
 from kernsmith.ops.gemm import estimates, spaces
 from kernsmith.ops.gemm.loops.loop import parsed
@@ -27,21 +25,16 @@ from kernsmith.space import Space
 from kernsmith.space.parameters import checked_value
 from kernsmith.values import Config, show
 
-#: Stands for the source in tuned files. Raise it when a schedule's values come to mean something else.
-_REVISION = "gemm-1"
 
+class GemmKernel(OpKernel):
+    """Made by `Gemm.kernel`."""
 
-class GemmKernel(Tunable):
-    """Made by `Gemm.kernel`, for one device. Its space suits `args`; it runs on arrays of any size."""
+    _revision = "gemm-1"
 
     def __init__(self, recipe: Recipe, args: Sequence[Any], device: DeviceInfo, orders: Mapping[str, Tape]) -> None:
-        super().__init__("gemm", device.backend)
         assert recipe.out
-        #: The arguments that it was made for, as `ks.tune` and a launcher take them: the result's come last.
-        self.args = list(args)
-        self._recipe, self._device, self._orders = recipe, device, orders
-        self._names = argument_names(recipe, recipe.out)
-        self._arguments = Arguments(self.name, self.args)
+        super().__init__("gemm", argument_names(recipe, recipe.out), args, device)
+        self._recipe, self._orders = recipe, orders
         self._problem = bind(recipe, self._arguments)
         self._loops = spaces.loops_for(self._problem.operator, device)
 
@@ -54,11 +47,6 @@ class GemmKernel(Tunable):
     def default(self) -> Config:
         """The schedule that an estimate favours."""
         return self._ranked()[0][1].config
-
-    def source(self, config: Mapping[str, Any] | None = None, /, **more: Any) -> str:
-        """The text of each launch. Parameters that are left out follow the default, here and in `using`."""
-        config = self._checked_config({**(config or {}), **more}, "gemm.source")
-        return "\n".join(unit.sources.main.text for unit in self._new_planner().units(config, ()))
 
     def __repr__(self) -> str:
         return f"<GEMM kernel of {show(self._problem.sizes)} for {self._device.name}>"
@@ -116,12 +104,8 @@ class GemmKernel(Tunable):
         return threads, Formula(blocks, "grid"), shared_bytes
 
 
-class GemmPlanner(Planning):
+class GemmPlanner(OpPlanner):
     kernel: GemmKernel
-
-    def __init__(self, kernel: GemmKernel) -> None:
-        super().__init__()
-        self.kernel = kernel
 
     def plan(self, config: Config, arguments: Arguments, suitable: bool = False) -> Planned:
         kernel, schedule, problem = self.kernel, Schedule.of(config), self._bound(arguments)
@@ -133,21 +117,12 @@ class GemmPlanner(Planning):
         arrays = frozenset(names[position] for position in arguments.views)
         return Planned(plan, names, self._scope(arguments, problem) | config, arrays, apart, is_plain)
 
-    def units(self, config: Config, dtypes: Sequence[DType | None]) -> list[Unit]:
-        return [launch.unit for launch in self.plan(config, self.kernel._arguments).plan.launches]
-
-    def fingerprint(self, config: Config) -> str:
-        return _REVISION
-
     def named(self, arguments: Arguments, likely: Iterable[Config]) -> tuple[tuple[str, ...], Mapping[str, Any]]:
         return self.kernel._names, self._scope(arguments, self._bound(arguments))
 
     def _bound(self, arguments: Arguments) -> Problem:
-        names = self.kernel._names
-        if len(arguments.values) != len(names):
-            raise ArgumentError(f"gemm({', '.join(names)}) takes {len(names)} arguments, not {len(arguments.values)}")
+        self.kernel._require_count(arguments)
         return self.kernel._problem if arguments is self.kernel._arguments else bind(self.kernel._recipe, arguments)
 
     def _scope(self, arguments: Arguments, problem: Problem) -> dict[str, Any]:
-        given = (arguments.views[p].spec if p in arguments.views else v for p, v in enumerate(arguments.values))
-        return dict(zip(self.kernel._names, given, strict=True)) | problem.sizes
+        return arguments.described(self.kernel._names) | problem.sizes

@@ -14,6 +14,7 @@ from kernsmith.ops.gemm.stages import arranged, has_main_loop, lies_along_rows
 from kernsmith.space import Space
 
 _IDLE = IDLE.config
+_OF_A_LOOP = [name for name in _IDLE if name not in ("LOOP", "ORDER", *COMMON)]  # each loop has its own values
 _MOST_SPLITS = 4096
 
 
@@ -62,14 +63,14 @@ def space_for(problem: Problem, device: DeviceInfo, orders: Mapping[str, Any], f
         return Space({name: [value] for name, value in fallback.config.items()})
     loops = loops_for(problem.operator, device)
     values: dict[str, Any] = {"LOOP": list(loops)}
-    for name in list(_IDLE)[1:]:
+    for name in _OF_A_LOOP:
         listed = [value for limits in loops.values() for value in limits.values.get(name, [_IDLE[name]])]
         values[name] = sorted(set(listed)) if type(listed[0]) is int else list(dict.fromkeys(listed))
     values |= {"ORDER": list(orders), **common_values(problem)}
 
     rules = []
     for loop, limits in loops.items():
-        own = [f"{name} in {tuple(limits.values.get(name, [_IDLE[name]]))}" for name in list(_IDLE)[1:11]]
+        own = [f"{name} in {tuple(limits.values.get(name, [_IDLE[name]]))}" for name in _OF_A_LOOP]
         rules += [f"LOOP != {loop!r} or ({rule})" for rule in (*own, *_rules(limits, device))]
     return Space(values).where(rules, _fitting(problem, device))
 

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 from kernsmith.dtypes import DType
-from kernsmith.kernel.arrays import ALIGNMENT
-from kernsmith.ops.trace.c_code import I64, Code, Kind, Lookup
+from kernsmith.errors import ArgumentError
+from kernsmith.kernel.arrays import ALIGNMENT, ArrayView
+from kernsmith.ops.trace.c_code import I64, Code, Kind, Lookup, part_of
 
 Label: TypeAlias = str  # of an index
 Labels: TypeAlias = tuple[Label, ...]
@@ -129,6 +130,14 @@ def dense(argument: int, kind: Kind, line: Labels, rest: Labels, extents: Extent
     for label in rest:
         strides[label], step = step, step * extents[label]
     return Tensor(argument, kind, strides, padded=padded), step * kind.itemsize
+
+
+def require_aligned(name: str, view: ArrayView) -> None:
+    """A tensor's strides count whole elements."""
+    dtype = view.spec.dtype
+    steps = [stride for length, stride in zip(view.spec.shape, view.strides, strict=True) if length > 1]
+    if view.spec.size and (view.address % part_of(dtype).itemsize or math.gcd(*steps) % dtype.itemsize):
+        raise ArgumentError(f"the elements of {name} are not aligned (strides {view.strides} bytes); pass a copy")
 
 
 def _sample(source: Source, code: Code) -> Any:

@@ -16,7 +16,7 @@ from kernsmith.dtypes import DType
 from kernsmith.kernel.arrays import ALIGNMENT
 from kernsmith.ops.generate.fields import Coordinate, Extents, Field, Labels, Scalar, Source, Table, Tensor, runs
 from kernsmith.ops.generate.program import Program
-from kernsmith.ops.trace.c_code import I64, Code, Kind, Lookup, c_type, part_of
+from kernsmith.ops.trace.c_code import I64, Code, Kind, Lookup
 from kernsmith.ops.trace.pairs import Complex, DualNumber, Pair
 
 
@@ -196,9 +196,7 @@ class View:
                 case Scalar():
                     values.append(code.load(program.scalar(source), Kind(source.dtype)))
                 case Table():
-                    pointer = program.pointer(
-                        source.argument, c_type(part_of(source.dtype)) + "x2" * (source.dtype.kind == "c")
-                    )
+                    pointer = program.pointer(source.argument, Kind.of(source.dtype).c_type)
                     length, stride = (
                         program.size(f"table{source.argument}_{n}", getattr(source, n)) for n in ("size", "stride")
                     )

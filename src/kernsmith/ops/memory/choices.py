@@ -1,28 +1,23 @@
 """Tuning a kernel, and finding what was tuned for the same arrays."""
 
-import functools
 import math
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kernsmith import dtypes
 from kernsmith.kernel.arrays import ALIGNMENT
-from kernsmith.ops.memory.kernel import REVISION, MemoryKernel
-from kernsmith.select.choice import Case, Choice, distance
-from kernsmith.select.table import Choices
+from kernsmith.ops.memory.kernel import MemoryKernel
+from kernsmith.select.choice import Case, distance
 from kernsmith.values import Config
 
 if TYPE_CHECKING:
     from kernsmith.tuning.result import Result
 
-_SUBJECT = Case("", "", {}, "", "", (), {})
-
 
 def tuned_for(kernel: MemoryKernel, file: Path) -> Config | None:
     """A choice for this very case, on this architecture."""
     case = _case_of(kernel)
-    usable = (c for c in _choices(kernel, file).all() if c.source == REVISION and c.config in kernel.space)
+    usable = (c for c in kernel._choices(file).all() if c.source == kernel._revision and c.config in kernel.space)
     nearest = min(usable, key=lambda choice: distance(choice.case, case), default=None)
     if nearest is None or distance(nearest.case, case).is_miss:
         return None
@@ -38,18 +33,8 @@ def tune(kernel: MemoryKernel, file: Path, **options: Any) -> "Result":
     if not options.keys() & {"expect", "check"}:
         defaults["expect"] = Baseline(kernel.default)
     result = tune(kernel, kernel.args, **defaults | options)
-    best = result.best
-    _choices(kernel, file).add(Choice(_case_of(kernel), best.config, best.time or 0, best.verified, REVISION))
+    kernel._remember(file, _case_of(kernel), result.best)
     return result
-
-
-def _choices(kernel: MemoryKernel, file: Path) -> Choices:
-    return _stored(kernel.name, kernel.backend, file)
-
-
-@functools.lru_cache(maxsize=64)
-def _stored(name: str, backend: str, path: Path) -> Choices:
-    return Choices([path], replace(_SUBJECT, kernel=name, backend=backend))
 
 
 def _case_of(kernel: MemoryKernel) -> Case:

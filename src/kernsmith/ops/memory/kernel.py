@@ -1,27 +1,22 @@
-"""`MemoryKernel`: an operation as a kernel like any other, for `ks.tune`, `using` and `ks.autotuned`."""
+"""`MemoryKernel`: an operation, with its space of schedules and a plan for each."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from kernsmith import dtypes
 from kernsmith.backends.contract import DeviceInfo
-from kernsmith.build import Unit
-from kernsmith.dtypes import DType
 from kernsmith.errors import ArgumentError, UsageError, hint
 from kernsmith.kernel.arguments import Arguments
 from kernsmith.kernel.arrays import ArrayView
 from kernsmith.kernel.geometry import Formula
-from kernsmith.kernel.planning import Planned, Planning
-from kernsmith.kernel.tunable import Tunable
+from kernsmith.kernel.planning import Planned
+from kernsmith.ops.calling.kernel import OpKernel, OpPlanner
 from kernsmith.ops.calling.overlaps import kept_apart
 from kernsmith.ops.generate.setting import Setting
 from kernsmith.ops.memory.operation import Operation
 from kernsmith.plan import Plan
 from kernsmith.space.parameters import checked_value
 from kernsmith.values import Config, show
-
-#: Stands for the source in tuned files. Raise it when a schedule's values come to mean something else.
-REVISION = "memory-1"
 
 
 def views_of(operation: Operation, arguments: Arguments) -> list[ArrayView]:
@@ -31,30 +26,22 @@ def views_of(operation: Operation, arguments: Arguments) -> list[ArrayView]:
     return list(arguments.views.values())
 
 
-class MemoryKernel(Tunable):
-    """Made by an op's `kernel`, for one device. Its space suits `args`; it runs on arrays of any size."""
+class MemoryKernel(OpKernel):
+    """Made by an op's `kernel`."""
+
+    _revision = "memory-1"
 
     def __init__(self, operation: Operation, args: Sequence[Any], device: DeviceInfo) -> None:
-        super().__init__(operation.name, device.backend)
-        #: The arguments that it was made for, as `ks.tune` and a launcher take them: the result comes last.
-        self.args = list(args)
-        self._operation, self._device, self._names = operation, device, (*operation.inputs, "out")
-        self._arguments = Arguments(self.name, self.args)
+        super().__init__(operation.name, (*operation.inputs, "out"), args, device)
+        self._operation = operation
         job = operation.job(self._checked_views(self._arguments), device)
         #: Assign a narrower one to search less.
         self.space = self._whole_space = job.space
         #: The schedule of a call that was not tuned.
         self.default = job.default
 
-    def source(self, config: Mapping[str, Any] | None = None, /, **more: Any) -> str:
-        """The kernel's text. Parameters that are left out follow the default, here and in `using`."""
-        config = self._checked_config({**(config or {}), **more}, f"{self.name}.source")
-        return "\n".join(unit.sources.main.text for unit in self._new_planner().units(config, ()))
-
     def _checked_views(self, arguments: Arguments) -> list[ArrayView]:
-        if len(arguments.values) != len(self._names):
-            declared = f"{self.name}({', '.join(self._names)})"
-            raise ArgumentError(f"{declared} takes {len(self._names)} arguments, not {len(arguments.values)}")
+        self._require_count(arguments)
         views = views_of(self._operation, arguments)
         out, result = views[-1].spec, self._operation.result(views)
         if out.shape != result.shape:
@@ -81,12 +68,8 @@ class MemoryKernel(Tunable):
         return Formula("THREADS", "block"), Formula(1, "grid"), Formula(0, "shared_bytes")
 
 
-class MemoryPlanner(Planning):
+class MemoryPlanner(OpPlanner):
     kernel: MemoryKernel
-
-    def __init__(self, kernel: MemoryKernel) -> None:
-        super().__init__()
-        self.kernel = kernel
 
     def plan(self, config: Config, arguments: Arguments, suitable: bool = False) -> Planned:
         operation, device, names = self.kernel._operation, self.kernel._device, self.kernel._names
@@ -96,15 +79,9 @@ class MemoryPlanner(Planning):
         apart, is_plain = kept_apart(distinct, [len(views) - 1], names)
         setting = Setting(device, arguments.values, names, {})
         launches = (operation.job(views, device).launch(config, setting),) if views[-1].spec.nbytes else ()
-        scope = {**self.named(arguments, ())[1], **config}
+        scope = arguments.described(names) | config
         return Planned(Plan(launches, strided=True), names, scope, frozenset(names), apart, is_plain and not aliases)
 
-    def units(self, config: Config, dtypes: Sequence[DType | None]) -> list[Unit]:
-        return [launch.unit for launch in self.plan(config, self.kernel._arguments).plan.launches]
-
-    def fingerprint(self, config: Config) -> str:
-        return REVISION
-
     def named(self, arguments: Arguments, likely: Iterable[Config]) -> tuple[tuple[str, ...], Mapping[str, Any]]:
-        names, views = self.kernel._names, self.kernel._checked_views(arguments)
-        return names, {name: view.spec for name, view in zip(names, views, strict=True)}
+        self.kernel._checked_views(arguments)
+        return self.kernel._names, arguments.described(self.kernel._names)

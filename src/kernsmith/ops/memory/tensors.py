@@ -10,10 +10,9 @@ from kernsmith import dtypes
 from kernsmith.dtypes import DType
 from kernsmith.errors import ArgumentError
 from kernsmith.kernel.arrays import ALIGNMENT, ArrayView
-from kernsmith.ops.generate.fields import Extents, Tensor
-from kernsmith.ops.trace.c_code import F64, I64, Kind, is_supported, part_of
+from kernsmith.ops.generate.fields import Extents, Tensor, require_aligned
+from kernsmith.ops.trace.c_code import F64, I64, Kind, is_supported
 from kernsmith.ops.trace.functions import cast
-from kernsmith.ops.trace.pairs import Complex
 
 _U64 = np.dtype(np.uint64)
 
@@ -55,14 +54,12 @@ def require_numbers(name: str, view: ArrayView) -> None:
     dtype = view.spec.dtype
     if not (is_supported(dtype) or dtype == _U64):
         raise ArgumentError(f"{name} is a {dtypes.label(dtype)} array, which a kernel cannot compute with")
-    steps = math.gcd(*broadcast_strides(view, view.spec.ndim))
-    if view.spec.size and (view.address % part_of(dtype).itemsize or steps % dtype.itemsize):
-        raise ArgumentError(f"the elements of {name} are not aligned (strides {view.strides} bytes); pass a copy")
+    require_aligned(name, view)
 
 
 def kind_of(dtype: DType) -> Kind:
     """Kernels have no uint64: int64 holds its bits, and adds alike."""
-    return Kind(I64 if dtype == _U64 else part_of(dtype), Complex if dtype.kind == "c" else None)
+    return Kind.of(I64 if dtype == _U64 else dtype)
 
 
 def converted(value: Any, stored: DType, wanted: DType) -> Any:

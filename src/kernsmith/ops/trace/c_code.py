@@ -78,6 +78,11 @@ class Kind:
     dtype: DType
     pair: type[Pair] | None = None
 
+    @classmethod
+    def of(cls, dtype: DType) -> "Kind":
+        """That of an array's elements."""
+        return cls(part_of(dtype), Complex if dtype.kind == "c" else None)
+
     @property
     def lanes(self) -> int:
         return 2 if self.pair else 1
@@ -119,7 +124,7 @@ class Lookup(Symbolic):
             raise UsageError("a layout's array is read by one whole number, as in data[i - j + n]")
         index = self.code.text(args[1], I64)
         element = f"{self.pointer}[LESSER(GREATER({index}, 0), {self.size} - 1) * {self.stride}]"
-        return self.code.load(element, Kind(part_of(self.dtype), Complex if self.dtype.kind == "c" else None))
+        return self.code.load(element, Kind.of(self.dtype))
 
 
 class Code:
