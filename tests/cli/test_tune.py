@@ -22,10 +22,10 @@ REFERENCE = {"TargetName": "out", "FillType": "Generator", "DataSource": "i"}
 def problem(tmp_path):
     """It is right except where x is 2."""
 
-    def write(values="[1, 2]", top=(), source=SOURCE, **kernel):
+    def write(values="[1, 2]", top=(), source=SOURCE, parameter="x", **kernel):
         (tmp_path / "fill.c").write_text(source)
         kernel = {"Language": "C", "KernelName": "fill", "KernelFile": "fill.c", "Arguments": ARGUMENTS, **kernel}
-        space = {"TuningParameters": [{"Name": "x", "Type": "int", "Values": values}]}
+        space = {"TuningParameters": [{"Name": parameter, "Type": "int", "Values": values}]}
         document = {"ConfigurationSpace": space, "KernelSpecification": kernel, **dict(top)}
         (tmp_path / "p.json").write_text(json.dumps(document))
         return "p.json"
@@ -59,6 +59,21 @@ def test_references_judge_by_their_method(cli, problem, method, threshold, statu
     file = problem(ReferenceArguments=[REFERENCE | {"ValidationMethod": method, "ValidationThreshold": threshold}])
     trials = json.loads(cli("tune", file, "--to", "json", "--jobs", 1).out)["trials"]
     assert [trial["status"] for trial in trials] == ["ok", status]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "sizes", [{"GlobalSizeType": "CUDA", "GlobalSize": {"X": "8 // T"}}, {"ProblemSize": [8], "GridDivX": ["T"]}]
+)
+def test_a_cuda_file_is_launched_with_its_grid(cli, problem, sizes):
+    source = """__global__ void fill(float *y, int n) {
+      const int i = blockIdx.x * T + threadIdx.x;
+      y[i] = i + (T == 2);
+    }"""
+    kernel = {"Language": "CUDA", "LocalSize": {"X": "T"}, "ReferenceArguments": [REFERENCE], **sizes}
+    file = problem("[1, 2, 4]", source=source, parameter="T", **kernel)
+    trials = json.loads(cli("tune", file, "--to", "json").out)["trials"]
+    assert {trial["config"]["T"]: trial["status"] for trial in trials} == {1: "ok", 2: "wrong", 4: "ok"}
 
 
 def test_with_no_reference_it_warns_and_a_baseline_judges(cli, problem):
