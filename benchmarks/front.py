@@ -54,7 +54,10 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=20, help="0 for only the chart")
     parser.add_argument("--limit", action="append", default=[], metavar="EXPR")
     parser.add_argument("--chart", type=Path, help="an SVG file to write")
+    parser.add_argument("--zoom", type=float, help="draw no value over this many times the front's largest")
     options = parser.parse_args()
+    if options.zoom is not None and not options.zoom >= 1:
+        parser.error("--zoom is at least 1, so that the front is drawn")
     recording, names = load(options.recording), options.objectives
     size, signs = len(recording.entries), np.array([sign_of(name) for name in names])
 
@@ -71,7 +74,7 @@ def main() -> None:
     measured, true = values(whole.trials, names), values(whole.pareto(), names)
     print(f"{title}: {size} configurations, {len(true)} on the front")
     if options.chart:
-        options.chart.write_text(chart(title, names, measured, true), encoding="utf-8")
+        options.chart.write_text(chart(title, names, measured, true, options.zoom), encoding="utf-8")
     if options.seeds <= 0:
         return
     if (measured < 0).any():

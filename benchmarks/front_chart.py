@@ -51,9 +51,10 @@ class Axis:
         return list(zip(self(np.array(marks) * self._size), labels, strict=True))
 
 
-def chart(title: str, names: Sequence[str], measured: np.ndarray, front: np.ndarray) -> str:
+def chart(title: str, names: Sequence[str], measured: np.ndarray, front: np.ndarray, zoom: float | None) -> str:
     """`front` is in order, best by the first objective first."""
-    across, up = Axis(names[0], measured[:, 0], LEFT, RIGHT), Axis(names[1], measured[:, 1], BOTTOM, TOP)
+    shown = measured if zoom is None else measured[(measured <= zoom * abs(front).max(axis=0)).all(axis=1)]
+    across, up = Axis(names[0], shown[:, 0], LEFT, RIGHT), Axis(names[1], shown[:, 1], BOTTOM, TOP)
     parts = [f'<rect width="{WIDTH}" height="{HEIGHT}" fill="white"/>']
     for x, label in across.ticks():
         parts += [line(f"M{x:.1f} {TOP}V{BOTTOM}", GRID), text(x, BOTTOM + 17, label)]
@@ -69,7 +70,7 @@ def chart(title: str, names: Sequence[str], measured: np.ndarray, front: np.ndar
     first, last = TOP if sign_of(names[1]) > 0 else BOTTOM, RIGHT if sign_of(names[0]) > 0 else LEFT
     parts += [
         line(f"M{LEFT} {TOP}V{BOTTOM}H{RIGHT}", INK),
-        dots("measured", placed(measured), 2.2, f'fill="{POINT}" fill-opacity="0.5"'),
+        dots("measured", placed(shown), 2.2, f'fill="{POINT}" fill-opacity="0.5"'),
         line(f"M{corners[0][0]} {first}{steps}H{last}", FRONT, 1.5),
         dots("front", corners, 3.5, f'fill="{FRONT}" stroke="white"'),
         f'<g font-weight="bold">{text(LEFT, TOP - 16, title, "start")}</g>',
@@ -77,6 +78,8 @@ def chart(title: str, names: Sequence[str], measured: np.ndarray, front: np.ndar
         text((LEFT + RIGHT) / 2, HEIGHT - 12, across.label),
         f'<g transform="translate(18 {(TOP + BOTTOM) / 2}) rotate(-90)">{text(0, 0, up.label)}</g>',
     ]
+    if beyond := len(measured) - len(shown):
+        parts.append(text(RIGHT, HEIGHT - 12, f"{beyond:,} lie beyond the edges", "end", POINT))
     size = f'width="{WIDTH}" height="{HEIGHT}" viewBox="0 0 {WIDTH} {HEIGHT}"'
     head = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12">'
     return "\n".join([head, *parts, "</svg>\n"])

@@ -32,10 +32,12 @@ def test_the_front_benchmark_scores_both_searches_and_draws_the_front(tmp_path):
     grid = [{"x": x, "y": y, "time": x * (1 + abs(y - 9)), "error": 10.0**-x} for x in range(1, 7) for y in range(40)]
     recording, chart = write_cache(tmp_path / "cache.json", grid, "xy", kernel_name="sum<a & b>"), tmp_path / "f.svg"
     options = ["--objectives", "time", "error", "--limit", "error < 0.05", "--share", "0.3", "--seeds", "2"]
-    command = [sys.executable, BENCHMARKS / "front.py", recording, *options, "--chart", chart]
+    command = [sys.executable, BENCHMARKS / "front.py", recording, *options, "--chart", chart, "--zoom", "3.25"]
     printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     shares = dict(re.findall(r"(\w+), log scale +([\d.]+)", printed))
     assert float(shares["random"]) < 0.9 < 0.99 < float(shares["model"]) <= 1
     svg = ElementTree.parse(chart).getroot()
     assert len(svg.find("*[@id='front']")) == 5
+    beyond = sum(each["time"] > 3.25 * 6 or each["error"] > 3.25 * 0.01 for each in grid)
+    assert {"5 on the front, of 240 measured", f"{beyond} lie beyond the edges"} <= set(svg.itertext())
     assert {"time (ms, log scale)", "error (log scale)", "sum<a & b> on an unnamed device"} <= set(svg.itertext())
