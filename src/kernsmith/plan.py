@@ -118,12 +118,13 @@ class Launch:
     grid_from: int | None = None
     cooperative: bool = False  # all its blocks are resident at once
     times_itself: bool = False  # a host function that returns its own milliseconds, as a float
+    page_locked: tuple[int, ...] = ()  # the positions of a host function's arrays that CUDA must have locked
 
     @property
     def key(self) -> str:
         operands = [op.data.hex() if isinstance(op, Value) else repr(op) for op in self.operands]
         geometry = (self.grid, self.block, self.cluster, self.shared_bytes)
-        return digest(self.unit.key, self.entry, operands, geometry, [c.key for c in self.constants])
+        return digest(self.unit.key, self.entry, operands, geometry, [c.key for c in self.constants], *self.page_locked)
 
 
 @dataclass(frozen=True)

@@ -125,12 +125,6 @@ def test_a_missing_compiler_is_named_as_the_script_gave_it(tune):
         tune("return 1;", {"A": [1]}, compiler="absent-cc")
 
 
-def test_host_code_is_not_timed_on_pageable_copies_of_page_locked_memory(tune):
-    allocation = type("PagelockedHostAllocation", (bytearray,), {"__module__": "pycuda._driver"})(32)
-    with pytest.raises(NotImplementedError, match="page-locked through PyCUDA"):
-        tune("return 1;", {"A": [1]}, np.frombuffer(allocation, np.float32)[:4])
-
-
 def test_what_cannot_be_tested_imports_and_refuses():
     from kernsmith.compat.kernel_tuner.observers import ncu, pmt, powersensor, tegra
 

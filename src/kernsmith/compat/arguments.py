@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from kernsmith import dtypes
+from kernsmith.backends.host.page_lock import is_page_locked
 from kernsmith.compat.formulas import Params
 from kernsmith.compat.kernel_tuner.accuracy import Tunable
 from kernsmith.compat.limits import NotSupported
@@ -33,16 +34,18 @@ def as_stored(value: Any) -> Any:
     return value.T if is_transposed(value) else value
 
 
-def require_pageable(arguments: Sequence[Any]) -> None:
-    """Host code gets copies in ordinary memory, which its own kernels cannot reach and no stream can overlap."""
-    for owner in arguments if isinstance(arguments, list | tuple) else ():
-        while isinstance(owner, np.ndarray) and owner.base is not None:
-            owner = owner.base.obj if isinstance(owner.base, memoryview) else owner.base
-            if type(owner).__module__.partition(".")[0] in ("pycuda", "cupy"):
-                raise NotSupported(
-                    "host code on memory that the script page-locked through PyCUDA or CuPy",
-                    "pass ordinary arrays, and call cudaHostRegister on them in the host code",
-                )
+def page_locked(arguments: Sequence[Any]) -> tuple[int, ...]:
+    """The positions of the arrays that the script page-locked."""
+    return tuple(position for position, view in _views(arguments) if view.gpu is None and is_page_locked(view.address))
+
+
+def require_on_host(arguments: Sequence[Any]) -> None:
+    """Host code gets copies in the host's memory, which is not what it would take a GPU's array for."""
+    for position in (position for position, view in _views(arguments) if view.gpu is not None):
+        raise NotSupported(
+            f"CUDA host code on an array that is on the GPU (argument {position})",
+            "pass a NumPy array, and copy it to the GPU in the host code",
+        )
 
 
 def translated(arguments: Sequence[Any], parameters: Parameters | None = None) -> list[Any]:
@@ -112,3 +115,8 @@ def _leaves(given: Any) -> Iterator[Any]:
             yield from _leaves(each)
     else:
         yield given
+
+
+def _views(arguments: Sequence[Any]) -> Iterator[tuple[int, ArrayView]]:
+    for position, argument in enumerate(arguments):
+        yield from ((position, view) for view in map(view_of, _leaves(argument)) if view)

@@ -65,9 +65,9 @@ class Script:
 
 
 class ScriptKernel(Tunable):
-    def __init__(self, script: Script, parameters: Parameters, space: Space) -> None:
+    def __init__(self, script: Script, parameters: Parameters, space: Space, page_locked: tuple[int, ...] = ()) -> None:
         super().__init__(script.name, script.sources.backend)
-        self.space, self._script, self._parameters = space, script, parameters
+        self.space, self._script, self._parameters, self._page_locked = space, script, parameters, page_locked
 
     def _new_planner(self) -> "ScriptPlanner":
         return ScriptPlanner(self)
@@ -109,7 +109,7 @@ class ScriptPlanner(Planning):
             launch = replace(launch, grid=geometry[0], block=geometry[1], constants=constants)
             launch = replace(launch, shared_bytes=shared_bytes.count(config))
         else:
-            launch = replace(launch, times_itself=self._returns_time(config))
+            launch = replace(launch, times_itself=self._returns_time(config), page_locked=self.kernel._page_locked)
         plan = Plan((launch,), unjudged=self._script.unjudged)
         return Planned(plan, matched.names, {**matched.scope, **config}, frozenset(), matched.apart)
 

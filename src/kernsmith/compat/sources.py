@@ -67,6 +67,10 @@ class Sources:
         self._compiler = compiler or self._cuda_compiler()
         self._options = [options] if isinstance(options, str) else list(options or ())
 
+    @property
+    def is_cuda_host_code(self) -> bool:
+        return self.backend == "c++" and os.path.basename(self._compiler or "").startswith("nvcc")
+
     def options(self) -> list[str]:
         words = [word for option in self._options for word in (option.split(" ", 1) if option[:1] == "-" else [option])]
         if self.backend == "cuda":

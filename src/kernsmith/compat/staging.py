@@ -7,7 +7,7 @@ from typing import Any
 
 from kernsmith.backends.contract import DeviceInfo
 from kernsmith.compat import devices
-from kernsmith.compat.arguments import require_pageable, translated
+from kernsmith.compat.arguments import page_locked, require_on_host, translated
 from kernsmith.compat.parameters import Parameters
 from kernsmith.compat.script import Script, ScriptKernel
 from kernsmith.compat.verifying import RTOL, Answer
@@ -36,10 +36,11 @@ class Setup:
         """As in Kernel Tuner, the L2 cache is left warm."""
         rule, is_seen = StoppingRule(most=samples, is_exact=True), bool(driver or checking.check)
         measuring = Measuring(Observers(driver), cold=False, rule=rule, in_order=is_seen)
-        kernel = ScriptKernel(self.script, self.parameters, self.space)
-        if self.device.platform == "host":
-            require_pageable(self.arguments)
-        rig = Rig(kernel, translated(self.arguments, self.parameters), checking, measuring)
+        arguments = translated(self.arguments, self.parameters)
+        if self.script.sources.is_cuda_host_code:
+            require_on_host(self.arguments)
+        locked = page_locked(self.arguments) if self.device.platform == "host" else ()
+        rig = Rig(ScriptKernel(self.script, self.parameters, self.space, locked), arguments, checking, measuring)
         if driver:
             driver.expect(rig.typical)
         return rig

@@ -49,5 +49,5 @@ class Stamps:
             shapes = {str(position): [str(v.spec.dtype), v.spec.shape] for position, v in arguments.views.items()}
             sizes = [int(value) for value in arguments.values if isinstance(value, int | np.integer)]
             geometry = launch.grid, launch.block, launch.shared_bytes
-            return digest(launch.unit.key, launch.entry, geometry, shapes, sizes)[:_LENGTH]
+            return digest(launch.unit.key, launch.entry, geometry, shapes, sizes, *launch.page_locked)[:_LENGTH]
         return ""

@@ -14,6 +14,7 @@ import numpy as np
 from kernsmith import dtypes
 from kernsmith.backends.contract import Resources, Span, Start
 from kernsmith.backends.host.compiler import ENTRY, NOTHING
+from kernsmith.backends.host.page_lock import page_lock
 from kernsmith.backends.host.state import float_environment_kept, pin_openmp
 from kernsmith.build import Binary
 from kernsmith.dtypes import DType
@@ -67,6 +68,8 @@ class Library:
         return _function_at(ctypes.c_void_p.from_address(address).value if name.startswith(ENTRY) else address)
 
     def bind(self, launch: Launch, arrays: Mapping[int, Span]) -> Call:
+        for position in arrays.keys() & launch.page_locked:
+            page_lock(arrays[position].memory)
         addresses = {position: span.memory.ctypes.data + span.offset for position, span in arrays.items()}
         arguments = [_to_ctypes(operand, addresses) for operand in launch.operands]
         nothing = _function_at(self._address(NOTHING))
