@@ -82,7 +82,11 @@ class QuickCheck:
         if (findings := self.damage(loaded, rules, edited)).fault:
             return findings
         changes = ((position, self._change(loaded, position)) for position in rules.watched.difference(edited))
-        return replace(self.outputs(loaded, rules, slack), changed={p: change for p, change in changes if change})
+        findings = replace(self.outputs(loaded, rules, slack), changed={p: change for p, change in changes if change})
+        # On edited data every output departs, and sorting them all would take longer than the rest of the exam.
+        departed = () if edited else findings.departures.keys() - rules.totals
+        kinds = ((position, self._same_total(loaded, position, slack)) for position in departed)
+        return replace(findings, same_total={position: kind for position, kind in kinds if kind})
 
     def damage(self, loaded: Loaded, rules: CheckRules, edited: Collection[int] = ()) -> Findings:
         """Looks for writes out of bounds and to const arrays, which can still be seen after later timed runs."""
@@ -95,7 +99,7 @@ class QuickCheck:
 
     def outputs(self, loaded: Loaded, rules: CheckRules, slack: float) -> Findings:
         """Compares the outputs with the expected ones, which must be done before the next run overwrites them."""
-        departures, same_total = {}, {}
+        departures = {}
         for position, wanted in sorted(self.expected_outputs(loaded, rules, slack).items()):
             span, slot = loaded.spans[position], loaded.slots[position]
             if not (mismatch := self._device.compare(span, wanted.held, slot.spec.dtype, wanted.tolerance)):
@@ -107,12 +111,10 @@ class QuickCheck:
                 ours, theirs = slot.array(self._bench.read(span)), slot.array(wanted.data)
                 if partial_sums.have_one_total(ours, theirs, wanted.tolerance):
                     continue
-            elif kind := self._same_total(loaded, position, wanted):
-                same_total[position] = kind
             departures[position] = text
         fetched = loaded.executable.plan.fetched if departures and rules.returns_outputs else ()
         outputs = {position: self._bench.read(loaded.spans[position]) for position in fetched}
-        return Findings(departures=departures, same_total=same_total, outputs=outputs)
+        return Findings(departures=departures, outputs=outputs)
 
     def refresh(self) -> None:
         """Restores the device's copies of the inputs and expected outputs, in case a stray write has changed them."""
@@ -167,13 +169,14 @@ class QuickCheck:
         size = slot.spec.dtype.itemsize
         return slot.element(self._bench.read(loaded.spans[position].part(element * size, size)), 0)
 
-    def _same_total(self, loaded: Loaded, position: int, wanted: ExpectedOutput) -> partial_sums.SameTotal | None:
-        slot, largest = loaded.slots[position], max(each.spec.size for each in loaded.slots.values())
+    def _same_total(self, loaded: Loaded, position: int, slack: float) -> partial_sums.SameTotal | None:
+        slot, wanted = loaded.slots[position], self._compared[position]
+        largest = max(each.spec.size for each in loaded.slots.values())
         if not partial_sums.may_apply(theirs := slot.array(wanted.data)):
             return None
         ours = slot.array(self._bench.read(loaded.spans[position]))
         start = slot.array(self._arena.bytes_of(Section.INPUT, loaded.keys[position]))
-        return partial_sums.compare(ours, theirs, start, wanted.tolerance, largest)
+        return partial_sums.compare(ours, theirs, start, wanted.tolerance.times(slack), largest)
 
 
 def identity(executable: Executable) -> object:
