@@ -218,13 +218,16 @@ class BorrowingDevice(Device, Protocol):
 
 
 class Backend(Protocol):
-    """A compiler and its devices, which is enough to tune. Two more methods are optional.
+    """A compiler and its devices, which is enough to tune. Three more methods are optional.
 
     `context(device)` lets kernels be launched in the caller's process. It returns a `Context` if they reach the host's
     memory, and else a `Copier`, whose `queue` is the stream unless the caller names one.
 
     `instrumented(unit, device)` serves the exam. It returns a unit that builds the same kernel so that its threads run
     out of step, or None if that cannot be done.
+
+    `prepare_compile_process()` is called before each build in a process that does nothing else, and so may change
+    what a compiler's library does there.
     """
 
     @property

@@ -18,6 +18,7 @@ class CompileService:
 
     def build(self, backend: str, unit: Unit, target: str) -> Binary | CompileError:
         try:
-            return self._cache.build(get_backend(backend).compiler(), unit, target)
+            getattr(own := get_backend(backend), "prepare_compile_process", lambda: None)()
+            return self._cache.build(own.compiler(), unit, target)
         except CompileError as error:
             return error
