@@ -49,6 +49,17 @@ def test_a_slow_compile_gives_its_place_in_the_budget_to_another(strategy, gate,
     assert {record.trial.config["P"] for _, record in read_store(tmp_path / "runs", bool)} == statuses.keys()
 
 
+def test_a_search_of_the_whole_space_can_end_without_it(gate):
+    result = kit.tune(kit.gated_kernel(gate), skip_slow_compiles=True, exam=False)
+    assert kit.statuses("P", result) == dict.fromkeys(range(1, 12), "ok")
+    assert (result.set_aside, result.ended) == ([{"P": 0}], "only slow compiles were left")
+
+
+def test_a_repeatable_search_cannot_skip_it():
+    with pytest.raises(ks.UsageError, match="repeatable=True waits for every compile"):
+        kit.tune(kit.kernel("c"), repeatable=True, skip_slow_compiles=True)
+
+
 def test_it_is_set_aside_too_when_all_its_peers_are_cached(gate):
     kernel = kit.gated_kernel(gate)
     ks.precompile(kernel, list(kernel.space)[1:])

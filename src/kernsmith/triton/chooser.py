@@ -175,6 +175,7 @@ class Chooser:
         self._site.losers |= {show(check.config): check.failure for check in table.checks_of(spec) if check.failure}
         if result:
             self._site.tunings += 1
+            self._site.skipped |= dict.fromkeys(map(show, result.set_aside))
             self._site.losers |= {show(each.config): each.reason for each in result.trials if each.status in _FAULTS}
 
     def _options(self, spec: ConfigsSpec, values: Sequence[Any], zeroed: Sequence[str]) -> dict[str, Any]:
@@ -190,6 +191,8 @@ class Chooser:
         tensors = [name for name, value in zip(spec.names, values, strict=True) if view_of(value)]
         if cleared := [name for name in tensors if name in zeroed]:
             options["as_given"] = [*listed(options.get("as_given")), *cleared]
+        if self._settings.is_takeover:  # libraries list whole cross products, whose corners spill for minutes
+            options["skip_slow_compiles"] = True
         if self._settings.is_takeover and not has_reference(options):
             scratch = {*scratch_parameters(self._function.text, tensors), *self._site.unjudged}
             options["scratch"] = [name for name in tensors if name in scratch]

@@ -21,6 +21,8 @@ class Site:
     tunings: int = 0
     #: Why each configuration that was wrong, crashed or hung has lost, by its text.
     losers: dict[str, str] = field(default_factory=dict)
+    #: The texts of the configurations that compiled far slower than the rest, and so were not tried.
+    skipped: dict[str, None] = field(default_factory=dict)
     #: The tensors in which the configurations differ with no majority, and which are therefore not judged.
     unjudged: list[str] = field(default_factory=list)
 
@@ -43,6 +45,7 @@ def summary() -> str:
     for site in sites:
         notes = [f"ran under Triton's own tuner: {site.refusal}"] * bool(site.refusal)
         notes += [f"{config} lost: {reason}" for config, reason in site.losers.items()]
+        notes += [f"not tried, as far slower to compile than the rest: {'; '.join(site.skipped)}"] * bool(site.skipped)
         notes += [f"{name} was not judged, since no majority of configurations agrees on it" for name in site.unjudged]
         lines += [f"  {site.name}: {shorten(' '.join(note.split()), 400)}" for note in notes]
     return printable("\n".join(lines))

@@ -143,7 +143,8 @@ class SearchLoop:
             elif proposals.exchange():
                 continue
             elif not proposals.pending:
-                ended = proposals.why_ended or "the strategy had no more to propose"
+                rest = "only slow compiles were left" if proposals.set_aside else "the strategy had no more to propose"
+                ended = proposals.why_ended or rest
             else:
                 if deadline - time.monotonic() > _LAST_GUESS_S:
                     proposals.anticipate()

@@ -43,14 +43,21 @@ class SearchLimits:
     in_flight: int
     #: Whether the proposals must depend on the seed and the outcomes alone, however long that waits.
     repeatable: bool
+    #: Whether it ends without the compiles that were set aside, even if its budget has room for them.
+    skips_slow_compiles: bool = False
 
     @classmethod
-    def checked(cls, budget: object, budget_s: object, in_flight: object, repeatable: bool) -> Self:
+    def checked(
+        cls, budget: object, budget_s: object, in_flight: object, repeatable: bool, skip_slow_compiles: bool = False
+    ) -> Self:
+        if repeatable and skip_slow_compiles:
+            raise UsageError("repeatable=True waits for every compile, so it cannot go with skip_slow_compiles=True")
         return cls(
             None if budget is None else whole_number("budget", budget),
             None if budget_s is None else seconds("budget_s", budget_s),
             whole_number("in_flight", in_flight),
             repeatable,
+            skip_slow_compiles,
         )
 
 
@@ -121,7 +128,7 @@ class Proposals:
         self._stragglers = Stragglers(runner.workers)
         self._in_any_order = not limits.repeatable and getattr(strategy, "takes_any_order", False)
         self._may_set_aside = not limits.repeatable and bool(
-            limits.seconds or until_stalled or self._budget < self._size
+            limits.seconds or limits.skips_slow_compiles or until_stalled or self._budget < self._size
         )
         self._untold: deque[Point] = deque()
         self._aside: dict[Point, SetAside] = {}
@@ -148,9 +155,9 @@ class Proposals:
         """Asks for what there is room for and tells an outcome. Returns False if it can only wait, or has ended."""
         while not self._limits.repeatable and self._tell_one():
             pass
-        has_unproposed = len(self._trials) + len(self._aside) < self._size
+        has_unproposed, skips = len(self._trials) + len(self._aside) < self._size, self._limits.skips_slow_compiles
         # On a CPU, the other pending trials wait for the compilers, and might do so until the time is spent.
-        if self._may_set_aside and (has_unproposed or (self._limits.seconds and self.pending > 1)):
+        if self._may_set_aside and (has_unproposed or skips or (self._limits.seconds and self.pending > 1)):
             self._set_aside_slow_compiles()
         for point in [point for point, each in self._aside.items() if each.has_ended()]:
             self._take_back(point)
@@ -158,7 +165,7 @@ class Proposals:
             self._propose(config)
         if self._tell_one():
             return True
-        if not self.pending:  # with nothing else to do, there is time for the slow compiles
+        if not (self.pending or skips):  # with nothing else to do, there is time for the slow compiles
             self._may_set_aside = False
             for point in list(self._aside):
                 self._take_back(point)

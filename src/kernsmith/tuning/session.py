@@ -208,13 +208,17 @@ class Session:
         prior: Sources = None,
         in_flight: int = 16,
         repeatable: bool = False,
+        skip_slow_compiles: bool = False,
         quiet: bool = True,
     ) -> Result:
         """Searches on each device model for a winner that passes its exam. The keywords are those of `ks.tune`.
 
         `budget_s` counts from when the session was made.
         """
-        limits, objective = SearchLimits.checked(budget, budget_s, in_flight, repeatable), self._objective
+        limits, objective = (
+            SearchLimits.checked(budget, budget_s, in_flight, repeatable, skip_slow_compiles),
+            self._objective,
+        )
         hints = Hints(geometry_of(self.spec, self.typical.scope), priors(prior, objective), len(objective.cost_signs))
         # The first is made now, so that a mistaken strategy is refused before any process starts.
         strategies = [strategy_for(strategy, self.space, seed, limits, hints)]

@@ -45,6 +45,7 @@ def tune(
     prior: Sources = None,
     in_flight: int = 16,
     repeatable: bool = False,
+    skip_slow_compiles: bool = False,
     device: int | str | None = None,
     devices: DevicesOption | None = None,
     l2: Literal["cold", "warm"] = "cold",
@@ -85,6 +86,8 @@ def tune(
         in_flight: How many proposals of a strategy that learns may be pending at once.
         repeatable: Wait for each outcome in the order proposed, and for every compile however slow, so that the
             search depends only on the seed and the times measured.
+        skip_slow_compiles: End without the configurations that compile far slower than the rest, even where there
+            is no budget to keep to.
         device: Its number in `kernsmith devices`, or part of its name. By default, the arguments' or the first.
         devices: In place of `device`: "all", a list, or `ks.Ray()`. Each device model is searched on its own;
             the result is the commonest one's, and has the rest in `others`.
@@ -121,6 +124,7 @@ def tune(
             prior=prior,
             in_flight=in_flight,
             repeatable=repeatable,
+            skip_slow_compiles=skip_slow_compiles,
             quiet=quiet,
         )
 
