@@ -46,6 +46,18 @@ def test_a_layer_has_its_gradients_even_after_a_call_without(leaves):
 
 
 @system
+@pytest.mark.parametrize("experts", [(), (2,)])
+def test_a_transposed_weights_gradient_lies_as_the_weight_does(leaves, experts):
+    x, w = leaves((6, 8), (*experts, 4, 8))
+    groups = torch.tensor([2, 6], dtype=torch.int32, device=x.device) if experts else None
+    wanted = torch.cat([x[:2] @ w[0].T, x[2:] @ w[1].T]) if experts else x @ w.T
+    weights = torch.randn_like(wanted)
+    [got] = torch.autograd.grad(ops.matmul(x, w.mT, groups=groups), [w], weights)
+    torch.testing.assert_close([got], list(torch.autograd.grad(wanted, [w], weights)))
+    assert got.stride() == w.stride()
+
+
+@system
 def test_a_second_derivative(leaves):
     given = leaves((3, 4), (4, 2), (2,))
 

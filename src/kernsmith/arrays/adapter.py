@@ -120,6 +120,10 @@ class ArrayAdapter(ABC):
         """A function that is true only of arrays with the same signatures as these, if that is quicker to tell."""
         return None
 
+    def is_by_columns(self, array: Any) -> bool:
+        """Whether it is a transposed matrix, or a batch of them, whose gradient should lie likewise. It has `mT`."""
+        return False
+
     def is_lazy(self, array: Any) -> bool:
         """Whether its view is `lazy`. For such an array, `borrow` gives the view of a copy that holds its values."""
         return False

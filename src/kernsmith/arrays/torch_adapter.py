@@ -135,6 +135,9 @@ class TorchAdapter(ArrayAdapter):
         was_enabled = is_enabled()
         return lambda *now: is_enabled() is was_enabled and check(*now)
 
+    def is_by_columns(self, array: Any) -> bool:
+        return bool(array.ndim > 1 and array.stride(-2) == 1 and array.stride(-1) != 1)
+
     def is_lazy(self, array: Any) -> bool:
         return bool(array.is_conj() or array.is_neg())
 

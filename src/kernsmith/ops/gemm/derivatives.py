@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kernsmith.arrays import adapter_for
 from kernsmith.core import dtypes
 from kernsmith.core.dtypes import DType
 from kernsmith.ops.calling.function import dtype_of, is_one, summed_to
@@ -245,6 +246,10 @@ class Pullback:
         is_complex = any(term.is_complex for factor in (first, second) for term in factor.terms)
         tape = _through_transform(own.transform, tuple([term.is_complex for term in own.terms]), position, is_complex)
         dtype = dtype_of(array)
+        if all(is_kept) and tape == _FIRST and adapter_for(type(array)).is_by_columns(array):
+            # Autograd would copy a weight's gradient into the weight's own layout.
+            swapped = subscripts_of(of_first, of_second, [*labels[:-2], labels[-1], labels[-2]])
+            return products.contract(swapped, first, second, None, [], dtype, groups).mT
         if all(is_kept):
             epilogue, terms = (None, []) if tape == _FIRST else (tape, list(own.terms))
             return products.contract(subscripts, first, second, epilogue, terms, dtype, groups)
