@@ -72,7 +72,7 @@ def make_launcher(
         kept.append(ctypes.create_string_buffer(b"".join(attributes)))
         config.attributes, config.attribute_count = ctypes.addressof(kept[-1]), len(attributes)
     # ctypes converts these once here, and not on every call.
-    request = (ctypes.byref(config), ctypes.c_void_p.from_param(int(function)), ctypes.byref(parameters), None)
+    how, what, operands = ctypes.byref(config), ctypes.c_void_p.from_param(int(function)), ctypes.byref(parameters)
     pack, send = functools.partial(layout.pack_into, packed, 0), library().cuLaunchKernelEx
     grid = launch.grid_from is not None and slice(launch.grid_from, launch.grid_from + 3)
     not_current = (cu.CUresult.CUDA_ERROR_INVALID_CONTEXT, cu.CUresult.CUDA_ERROR_INVALID_HANDLE)
@@ -93,13 +93,13 @@ def make_launcher(
     def send_on(stream: int) -> int:
         nonlocal settled
         config.stream, settled = stream, -1
-        return send(*request)  # type: ignore[no-any-return]
+        return send(how, what, operands, None)  # type: ignore[no-any-return]
 
     def conclude(stream: int, status: int) -> None:
         nonlocal settled, is_first
         if status in not_current:  # a new thread, or another device's context: cheaper to learn so than to ask
             with entered(device):
-                status = send(*request)
+                status = send(how, what, operands, None)
         if status:
             raise LaunchError(f"the launch of {launch.entry} was refused: {explain(status)}")
         if uses is None or uses.is_kept or uses.note_launch(stream, is_first):
@@ -122,7 +122,7 @@ def make_launcher(
                 update(packed_args)
             if stream != settled:
                 conclude(stream, send_on(stream))
-            elif status := send(*request):
+            elif status := send(how, what, operands, None):
                 conclude(stream, status)
         finally:
             idle.append(held)
