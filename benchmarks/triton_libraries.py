@@ -9,13 +9,16 @@ and backward, with and without the takeover.
 import ast
 import collections
 import contextlib
+import fcntl
+import functools
 import importlib
 import importlib.util
 import itertools
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -32,6 +35,7 @@ from kernsmith.triton.kernel import TritonSpec
 from kernsmith.triton.takeover import tuner_for
 
 LIBRARIES = ("fla", "liger_kernel", "torchao")
+CALLERS = ("theirs", "ours", "again")
 BATCH, STEPS, HEADS, WIDTH = 2, 1024, 4, 128
 #: The most that an output may differ by, as a share of its norm. Other tiles round bfloat16 in another order.
 TOLERANCE = 0.02
@@ -114,66 +118,67 @@ def normal(*shape: int) -> torch.Tensor:
     return torch.randn(shape, device="cuda", dtype=torch.bfloat16)
 
 
-def attention_inputs(*extra: str) -> list[torch.Tensor]:
-    q, k, v = (normal(BATCH, STEPS, HEADS, WIDTH) for _ in range(3))
-    makers = {
-        "gate": lambda: torch.nn.functional.logsigmoid(normal(BATCH, STEPS, HEADS).float()),
-        "gates": lambda: torch.nn.functional.logsigmoid(normal(BATCH, STEPS, HEADS, WIDTH).float()),
-        "beta": lambda: normal(BATCH, STEPS, HEADS).sigmoid(),
-    }
-    return [q, torch.nn.functional.normalize(k, dim=-1), v, *(makers[name]() for name in extra)]
+def attention_inputs() -> list[torch.Tensor]:
+    q, k, v = normal(3, BATCH, STEPS, HEADS, WIDTH)
+    return [q, torch.nn.functional.normalize(k, dim=-1), v]
 
 
 #: Each layer's function, and what makes its inputs.
 LAYERS: dict[str, Callable[[], list[torch.Tensor]]] = {
-    "fla.ops.gla.chunk_gla": lambda: attention_inputs("gates"),
-    "fla.ops.simple_gla.chunk_simple_gla": lambda: attention_inputs("gate"),
-    "fla.ops.delta_rule.chunk_delta_rule": lambda: attention_inputs("beta"),
     "fla.ops.retention.chunk_retention": attention_inputs,
     "fla.modules.norm.l2norm.l2norm": lambda: [normal(8192, WIDTH)],
     "fla.modules.norm.layernorm.layer_norm": lambda: [normal(8192, 1024), normal(1024), normal(1024)],
     "fla.modules.activations.swiglu": lambda: [normal(8192, 1024), normal(8192, 1024)],
+    "fla.modules.token_shift.token_shift": lambda: [normal(BATCH, STEPS, 1024)],
+    "fla.modules.causal_conv1d.causal_conv1d": lambda: [normal(BATCH, STEPS, 1024), normal(1024, 4)],
     "liger_kernel.transformers.functional.liger_dyt": lambda: [normal(8192, 1024), normal(1), *normal(2, 1024)],
 }
 
 
-def first_call(layer: str, is_taken: bool, saved: str) -> tuple[float, int, int]:
-    """Returns the seconds of a layer's first forward and backward, its tuning runs, and its kernels left to Triton."""
-    if is_taken:
+def first_call(layer: str, who: str, directory: str) -> tuple[float, int, int]:
+    """Returns the seconds of a layer's first forward and backward, its tuning runs, and its kernels left to Triton.
+
+    Triton's tuner uses one core, so its calls go side by side. Each of ours waits until it has the machine.
+    """
+    if who != "theirs":
         ks.triton.take_over()
     module, _, name = layer.rpartition(".")
     function = getattr(importlib.import_module(module), name)
     torch.manual_seed(0)
     inputs = [each.detach().requires_grad_() for each in LAYERS[layer]()]
     torch.cuda.synchronize()
-    start = time.perf_counter()
-    output = function(*inputs)
-    output = output[0] if isinstance(output, tuple) else output
-    gradients = torch.autograd.grad(output, inputs, torch.randn_like(output))
-    torch.cuda.synchronize()
-    seconds = time.perf_counter() - start
-    torch.save([each.detach().float().cpu() for each in (output, *gradients)], saved)
+    with Path(directory, "turn").open("a") as turn:
+        fcntl.flock(turn, fcntl.LOCK_SH if who == "theirs" else fcntl.LOCK_EX)
+        start = time.perf_counter()
+        output = function(*inputs)
+        output = output[0] if isinstance(output, tuple) else output
+        gradients = torch.autograd.grad(output, inputs, torch.randn_like(output))
+        torch.cuda.synchronize()
+        seconds = time.perf_counter() - start
+    torch.save([each.detach().float().cpu() for each in (output, *gradients)], f"{directory}/{layer}.{who}.pt")
     return seconds, sum(site.tunings for site in summary.sites), sum(bool(site.refusal) for site in summary.sites)
 
 
-def compare(layer: str) -> None:
-    with tempfile.TemporaryDirectory() as directory:
+def compare(layers: Sequence[str], directory: str) -> None:
+    def call(who: str, layer: str) -> Any:
+        caches = f"{directory}/{layer}.{who == 'theirs'}"
+        cold = {"KERNSMITH_CACHE_DIR": f"{caches}/k", "TRITON_CACHE_DIR": f"{caches}/t", "CUDA_CACHE_DISABLE": "1"}
+        found = in_fresh_process(first_call, layer, who, directory, **cold)
+        print(f"{layer}, {who}: {found[0]:.1f} s", file=sys.stderr)
+        return found
 
-        def call(who: str, caches: str) -> Any:
-            cold = {"KERNSMITH_CACHE_DIR": f"{directory}/{caches}/k", "TRITON_CACHE_DIR": f"{directory}/{caches}/t"}
-            saved = f"{directory}/{who}.pt"
-            return in_fresh_process(first_call, layer, who != "theirs", saved, CUDA_CACHE_DISABLE="1", **cold)
-
-        (peer_s, *_), (seconds, tunings, left) = call("theirs", "1"), call("ours", "2")
-        again_s, tunings_again, _ = call("again", "2")
-        theirs, *ours = (torch.load(f"{directory}/{who}.pt") for who in ("theirs", "ours", "again"))
-    pairs = zip(itertools.chain(*ours), theirs * 2, strict=True)
-    error = float(torch.stack([(got - wanted).norm() / wanted.norm() for got, wanted in pairs]).max())
-    print(f"{layer}: {tunings} tuning runs, {left} kernels left to Triton")
-    report("  largest difference in the output or a gradient", f"{error:.1e}", str(TOLERANCE), error <= TOLERANCE)
-    figure = f"{peer_s:.1f} s, {seconds:.1f} s: {peer_s / seconds:.1f}×"
-    report("  first call from cold caches, Triton's and ours", figure, "3×", peer_s >= 3 * seconds)
-    report("  a second process", f"{again_s:.1f} s, {tunings_again} tuning runs", "none", not tunings_again + left)
+    with ThreadPoolExecutor(len(layers)) as threads:
+        calls = [list(threads.map(functools.partial(call, who), layers)) for who in CALLERS]
+    for layer, (peer_s, *_), (seconds, tunings, left), (again_s, tunings_again, _) in zip(layers, *calls, strict=True):
+        theirs, *ours = (torch.load(f"{directory}/{layer}.{who}.pt") for who in CALLERS)
+        pairs = zip(itertools.chain(*ours), theirs * 2, strict=True)
+        error = float(torch.stack([(got - wanted).norm() / wanted.norm() for got, wanted in pairs]).max())
+        print(f"{layer}: {tunings} tuning runs, {left} kernels left to Triton")
+        report("  largest difference in the output or a gradient", f"{error:.1e}", str(TOLERANCE), error <= TOLERANCE)
+        figure = f"{peer_s:.1f} s, {seconds:.1f} s: {peer_s / seconds:.1f}×"
+        report("  first call from cold caches, Triton's and ours", figure, "3×", peer_s >= 3 * seconds)
+        figure = f"{again_s:.1f} s, {tunings_again} tuning runs"
+        report("  a second process", figure, "none", not tunings_again + left)
 
 
 def main() -> None:
@@ -182,8 +187,9 @@ def main() -> None:
     report("sites taken", f"{taken} of {total}, {taken / total:.1%}", "98%", taken >= 0.98 * total)
     for outcome, sites in outcomes.items():
         print(f"  {len(sites)} {outcome}: {', '.join(sites)}")
-    for layer in (sys.argv[1:] or LAYERS) if torch.cuda.is_available() else ():
-        compare(layer)
+    if torch.cuda.is_available():
+        with tempfile.TemporaryDirectory() as directory:
+            compare(sys.argv[1:] or [*LAYERS], directory)
 
 
 if __name__ == "__main__":

@@ -3,9 +3,8 @@
 On a GPU it trains in bfloat16. Without one it trains a much smaller model in float32, through OpenCL.
 """
 
-import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import torch
 from torch.nn import functional
@@ -27,24 +26,21 @@ def pytorchs(x: torch.Tensor, up: torch.Tensor, bias: torch.Tensor, down: torch.
     return functional.linear(functional.silu(functional.linear(x, up, bias)), down) + x
 
 
-def train(model: Callable[..., torch.Tensor]) -> tuple[list[float], float]:
-    """The loss at each step, and the median time of a step."""
+def steps(model: Callable[..., torch.Tensor]) -> Iterator[tuple[float, float]]:
+    """Trains a model, and yields each step's loss and time."""
     torch.manual_seed(0)
     x = torch.randn(rows, width, device=device).to(dtype)
     target = torch.tanh(x.roll(1, 1))
     shapes = (hidden, width), (hidden,), (width, hidden)
     weights = [(torch.randn(shape, device=device) / shape[-1] ** 0.5).to(dtype).requires_grad_() for shape in shapes]
     optimizer = torch.optim.SGD(weights, lr=4 * width / hidden)
-    losses, times = [], []
     for _ in range(STEPS):
         start = time.perf_counter()
         optimizer.zero_grad()
         loss = functional.mse_loss(model(x, *weights).float(), target.float())
         loss.backward()
         optimizer.step()
-        losses.append(loss.item())  # which waits for the GPU
-        times.append(time.perf_counter() - start)
-    return losses, statistics.median(times[WARM_UP:])
+        yield loss.item(), time.perf_counter() - start  # `item` waits for the GPU
 
 
 models = {
@@ -53,7 +49,8 @@ models = {
     "kernsmith, eager": ours,
     "kernsmith, compiled": torch.compile(ours, fullgraph=True),
 }
-runs = {name: train(model) for name, model in models.items()}
-for name, (losses, seconds) in runs.items():
-    torch.testing.assert_close(losses, runs["PyTorch, eager"][0], rtol=0.02 if on_gpu else 1e-4, atol=0)
-    print(f"{name:20} loss {losses[0]:.3f} to {losses[-1]:.3f}, {seconds * 1e3:.2f} ms a step")
+# The models take their steps in turn, since a GPU slows down as it warms up.
+history = torch.tensor(list(zip(*map(steps, models.values()), strict=True)))
+for name, (losses, times) in zip(models, history.permute(1, 2, 0), strict=True):
+    torch.testing.assert_close(losses, history[:, 0, 0], rtol=0.02 if on_gpu else 1e-4, atol=0)
+    print(f"{name:20} loss {losses[0]:.3f} to {losses[-1]:.3f}, {times[WARM_UP:].median() * 1e3:.2f} ms a step")
