@@ -116,7 +116,7 @@ def random_schedule(rng, kernel, loop, allows=lambda config: True):
         config = idle | {name: options[rng.integers(len(options))] for name, options in choices.items()}
         if loop == "wgmma":
             config["PART_N"] = config["TILE_N"]
-            if config["STORE"] == "direct" and rng.random() < 0.8:  # few widths allow the other kind
+            if config["STORE"] == "direct" and rng.random() < 0.5:  # more tiles allow it than the other kinds
                 continue
         try:
             if allows(config):

@@ -76,7 +76,7 @@ def _one_of(values: Any, position: int) -> Any:
     return values[position] if isinstance(values, tuple) else values
 
 
-def _selecting(number: str, values: Sequence[str]) -> list[str]:
+def selecting(number: str, values: Sequence[str]) -> list[str]:
     """The statements that return the value of that number, which the compiler knows once it has unrolled the loops."""
     return [*(f"if ({number} == {n}) return {value};" for n, value in enumerate(values[:-1])), f"return {values[-1]};"]
 
@@ -105,14 +105,14 @@ class View:
             f"{name}_member{member}(ARGUMENTS, raw, i - {member * self.vector})" for member in range(len(members))
         ]
         head = f"{name}_Element {name}_value(PARAMETERS, const {name}_Raw* raw, int i)"
-        program.function(head, *_selecting(f"i / {self.vector}", values))
+        program.function(head, *selecting(f"i / {self.vector}", values))
 
         plain = [each.plain for each in members if each.plain and self._is_copied_whole(each.plain, element)]
         program.define(**{f"{name}_PLAIN": len(plain) == len(members)})
         if len(plain) == len(members):
             addresses = [f"{self._pointer(program, each)} + place.at[{number}]" for number, each in enumerate(plain)]
             head = f"GLOBAL const {name}_Element* {name}_address(PARAMETERS, {name}_Place place, int member)"
-            program.function(head, *_selecting("member", addresses))
+            program.function(head, *selecting("member", addresses))
 
     def print_writer(
         self, program: Program, total: Kind, sinks: Sequence[Tensor], members: int = 1, by_copy_engine: bool = False
@@ -139,11 +139,12 @@ class View:
         program.formula(head, code, value, kind)
 
     def print_prefetch(self, program: Program) -> None:
-        """Prints a function that prefetches into L2 the tensors that are whole matrices."""
+        """Prints a function that prefetches whole matrices into L2, and rows and columns such as a bias into L1."""
         wanted = (
-            f'asm volatile("prefetch.global.L2 [%0];" ::"l"({self._pointer(program, source)} + place.at[{number}]));'
-            for number, source in enumerate(self.field.sources)
-            if isinstance(source, Tensor) and all(source.strides.keys() & self.groups[g] for g in ("row", "column"))
+            f'asm volatile("prefetch.global.L{level} [%0];" ::"l"({self._pointer(program, source)} + place.at[{n}]));'
+            for n, source in enumerate(self.field.sources)
+            if isinstance(source, Tensor)
+            if (level := sum(bool(source.strides.keys() & self.groups[group]) for group in ("row", "column")))
         )
         program.function(f"void {self.name}_prefetch(PARAMETERS, {self.name}_Place place)", *wanted)
 

@@ -8,7 +8,7 @@
 // takes tile after tile, so the ring fills for the next while the last is stored. In a cluster of two, each block
 // fetches half of the operand that both need, and multicasts it. K is counted in tiles of 128 bytes,
 // unless groups divide it. A stack's members lie side by side, as one wide tile of B.
-// Where two blocks fit on a multiprocessor, one multiplies while the other stores.
+// With PINGPONG, each of two consumers owns every other tile, and multiplies while the other stores.
 
 #include "scheduler.cl"
 #if BY_BOXES
@@ -20,9 +20,9 @@
 #include "scales.cuh"
 #endif
 
-constexpr int CLUSTER = CLUSTER_M * CLUSTER_N, CONSUMERS = TILE_M / PART_M, SLABS = PART_M / 64;
+constexpr int CLUSTER = CLUSTER_M * CLUSTER_N, PARTS = TILE_M / PART_M, CONSUMERS = PINGPONG ? 2 : PARTS, SLABS = PART_M / 64;
 constexpr int WIDTH = MEMBERS * TILE_N, K_STEP = GROUPS_DEPTH ? TILE_K : 1;
-constexpr int A_BYTES = TILE_M * 128, STAGE_BYTES = A_BYTES + WIDTH * 128, WARP_BYTES = BY_BOXES ? 4096 : 2048;
+constexpr int A_BYTES = TILE_M * 128, STAGE_BYTES = A_BYTES + WIDTH * 128, WARP_BYTES = BY_BOXES && !PINGPONG ? 4096 : 2048;
 
 // Every thread starts with an equal share of the registers, and the producer's warpgroup hands most of its own on.
 constexpr int SHARE = 65536 / (THREADS * BLOCKS_PER_SM) / 8 * 8, PRODUCER_REGISTERS = SHARE == 168 ? 40 : 32;
@@ -35,6 +35,15 @@ struct Ring {
   INLINE u32 full() const { return barriers + 16 * stage; }
   INLINE u32 empty() const { return full() + 8; }
   INLINE void advance() { if (++stage == STAGES) stage = 0, parity ^= 1; }
+  INLINE void skip(u32 steps) { parity ^= (stage + steps) / STAGES % 2, stage = (stage + steps) % STAGES; }
+};
+
+// A stage's parity cannot tell one lap of the ring from the next but one. So with PINGPONG, a consumer waits at its own
+// barrier until the other has seen its last stage full.
+struct Turnstile {
+  u32 own, other, parity;
+  INLINE void enter() { if (PINGPONG) await(own, parity), parity ^= 1; }
+  INLINE void leave() const { if (PINGPONG && THREAD % 32 == 0) arrive(other); }
 };
 
 // An operand whose K is contiguous arrives as one box of 128-byte lines. Any other arrives as boxes of TILE_K lines,
@@ -54,7 +63,7 @@ struct Operand {
   // The consumers zero the lines of K from `left` on, in so many tiles whose outer index is contiguous.
   static INLINE void clear(u8* tiles, int count, int left) {
     struct __align__(16) Piece { u32 words[4]; };
-    for (int i = THREAD; i < count * TILE * 8; i += CONSUMERS * 128)
+    for (int i = THREAD % (PARTS * 128); i < count * TILE * 8; i += PARTS * 128)
       if (i * 16 / LINE % TILE_K >= left) ((Piece*)tiles)[i] = {};
   }
   // Of the part from `outer` on, for one of the tile's four steps along K.
@@ -101,7 +110,7 @@ INLINE void produce(PARAMETERS, const TensorMap& a_map, const TensorMap* const (
   if (CLUSTER > 1) ROLLED for (int i = 0; i < STAGES; ++i, ring.advance()) await(ring.empty(), ring.parity ^ 1);
 }
 
-// A stage is free when every consumer warp of the cluster has said so.
+// A stage is free when every warp of the cluster that reads it has said so.
 INLINE void release(u32 empty) {
   const u32 lane = THREAD % 32;
   if (lane < CLUSTER) CLUSTER > 1 ? arrive_at(empty, lane) : arrive(empty);
@@ -113,17 +122,30 @@ INLINE void clear_past(u8* memory, const Ring& ring, Index left) {
   A::clear(memory + ring.stage * STAGE_BYTES, 1, left);
   B::clear(memory + ring.stage * STAGE_BYTES + A_BYTES, MEMBERS, left);
   show_to_copy_engine();
-  named_barrier<CONSUMERS * 128>();
+  named_barrier<PARTS * 128>();
 }
 
+INLINE Index steps_of(const Work& work) { return CEIL_DIV(work.end - work.begin, K_STEP); }
+
 // `row` is where the warpgroup's part lies in the tile, and `strip` is this warp's first.
-INLINE void multiply(PARAMETERS, Sum (&sums)[SLABS][WIDTH / 2], u8* memory, Ring& ring, u32 row, const Work& work, const Strip& strip) {
-  const Index tiles = CEIL_DIV(work.end - work.begin, K_STEP);
+INLINE void multiply(PARAMETERS, Sum (&sums)[SLABS][WIDTH / 2], u8* memory, Ring& ring, Turnstile& turnstile, u32 row, const Work& work, const Strip& strip) {
+  const Index tiles = steps_of(work);
   if (PROMOTES || SUMS_MAY_BE_EMPTY)
     UNROLL for (int slab = 0; slab < SLABS; ++slab)
       UNROLL for (int i = 0; i < WIDTH / 2; ++i) sums[slab][i] = 0;
 #if PROMOTES  // tensor cores truncate as they add, 8-bit floats to about 14 bits, so each tile's products join the sums apart
+#if HAS_SCALES  // they are read a step ahead, since that takes longer than a step's products do
+  Scales<SLABS, TILE_N> next;
+  if (has_terms(&work)) next.read(ARGUMENTS, strip, work.begin * TILE_K);
+#define SCALED(i) products[i] * (scales.of_rows[slab][i / 2 % 2] * of_columns[i / 4 * 2 + i % 2])
+#else
+#define SCALED(i) products[i]
+#endif
   ROLLED for (Index k = 0; k < tiles; ++k, ring.advance()) {
+#if HAS_SCALES
+    const auto scales = next;
+    next.read(ARGUMENTS, strip, (work.begin + LESSER(k + 1, tiles - 1)) * TILE_K);
+#endif
     await(ring.full(), ring.parity);
     UNROLL for (int slab = 0; slab < SLABS; ++slab)
       UNROLL for (int column = 0; column < WIDTH; column += WGMMA_N) {
@@ -133,14 +155,8 @@ INLINE void multiply(PARAMETERS, Sum (&sums)[SLABS][WIDTH / 2], u8* memory, Ring
           wgmma(products, A::describe(ring.tile() + row * 128, 64 * slab, step), B::describe(ring.tile() + A_BYTES, column, step), step);
         commit_products();
 #if HAS_SCALES
-        f32 of_rows[2], of_columns[WGMMA_N / 4];
-        const Index depth = (work.begin + k) * TILE_K;
-        UNROLL for (int i = 0; i < 2; ++i) of_rows[i] = row_scale(ARGUMENTS, work.batch, strip.row + 64 * slab, i, depth);
-        UNROLL for (int i = 0; i < WGMMA_N / 4; ++i)
-          of_columns[i] = column_scale(ARGUMENTS, work.batch, strip.column, (column / 4 + i) % (TILE_N / 4), depth, (column / 4 + i) / (TILE_N / 4));
-#define SCALED(i) products[i] * (of_rows[i / 2 % 2] * of_columns[i / 4 * 2 + i % 2])
-#else
-#define SCALED(i) products[i]
+        f32 of_columns[WGMMA_N / 4];
+        UNROLL for (int i = 0; i < WGMMA_N / 4; ++i) of_columns[i] = scales.of_column(ARGUMENTS, strip, column / 4 + i, (work.begin + k) * TILE_K);
 #endif
         await_products<0>();
         settle(products);
@@ -150,6 +166,7 @@ INLINE void multiply(PARAMETERS, Sum (&sums)[SLABS][WIDTH / 2], u8* memory, Ring
   }
 #else  // a tile's products are queued before those of the tile before it are awaited
   u32 before = 0;
+  turnstile.enter();
   ROLLED for (Index k = 0; k < tiles; ++k, ring.advance()) {
     await(ring.full(), ring.parity);
     if (GROUPS_DEPTH) clear_past(memory, ring, work.end - work.begin - k * TILE_K);
@@ -158,17 +175,18 @@ INLINE void multiply(PARAMETERS, Sum (&sums)[SLABS][WIDTH / 2], u8* memory, Ring
       UNROLL for (int slab = 0; slab < SLABS; ++slab)
         wgmma(sums[slab], A::describe(ring.tile() + row * 128, 64 * slab, step), B::describe(ring.tile() + A_BYTES, 0, step), k || step);
     commit_products();
+    if (k == tiles - 1) turnstile.leave();
     await_products<1>();
     if (k) release(before);
     before = ring.empty();
   }
   await_products<0>();
   UNROLL for (int slab = 0; slab < SLABS; ++slab) settle(sums[slab]);
-  if (has_terms(&work)) release(before);
+  has_terms(&work) ? release(before) : turnstile.leave();
 #endif
 }
 
-// The epilogue's matrices are asked into L2 now, so that they wait there when the sums are ready.
+// The epilogue's operands are asked into the caches now, so that they wait there when the sums are ready.
 INLINE void prefetch_operands(PARAMETERS, Index batch, Index first_row, Index first_column) {
   const Index row = first_row + THREAD % 16;
   UNROLL for (int i = 0; i < TILE_N; i += 128) {
@@ -183,19 +201,24 @@ KERNEL kernsmith_wgmma(KERNEL_PARAMETERS) {
   u8* const patches = memory + STAGES * STAGE_BYTES;
   Ring ring = {shared_address(memory), shared_address(patches + 4 * CONSUMERS * WARP_BYTES), 0, 0};
   const u32 warp = __shfl_sync(~0u, threadIdx.x / 32, 0), rank = CLUSTER > 1 ? rank_in_cluster() : 0;
+  const u32 turnstiles = ring.barriers + 16 * STAGES;
   const TensorMap* const b_maps[] = {B_MAPS};
+#if BY_BOXES
+  const TensorMap* const e_maps[] = {E_MAPS};
+#endif
 
   if (warp == 0 && elected()) {
     UNROLL for (int stage = 0; stage < STAGES; ++stage) {
       barrier_init(ring.full() + 16 * stage, 1);
-      barrier_init(ring.empty() + 16 * stage, 4 * CONSUMERS * CLUSTER);
+      barrier_init(ring.empty() + 16 * stage, 4 * PARTS * CLUSTER);
     }
+    if (PINGPONG) barrier_init(turnstiles, 4), barrier_init(turnstiles + 8, 4);
     publish_barriers();
   } else if (warp == 1 && elected()) {
     prefetch_map(a_map);
     UNROLL for (int member = 0; member < MEMBERS; ++member) prefetch_map(*b_maps[member]);
 #if BY_BOXES
-    prefetch_map(e_map);
+    UNROLL for (int output = 0; output < OUTPUTS; ++output) prefetch_map(*e_maps[output]);
 #endif
   }
   if (CLUSTER > 1) cluster_barrier(); else BARRIER();
@@ -205,25 +228,28 @@ KERNEL kernsmith_wgmma(KERNEL_PARAMETERS) {
     if (warp == 4 * CONSUMERS && elected()) produce(ARGUMENTS, a_map, b_maps, ring, rank);
   } else {
     if constexpr (MOVES_REGISTERS) take_registers<CONSUMER_REGISTERS>();
-    const u32 row = warp / 4 * PART_M;
+    const u32 side = PINGPONG ? warp / 4 : 0, in_tile = warp - 4 * side, row = in_tile / 4 * PART_M;
     u8* const patch = patches + warp * WARP_BYTES;
-    [[maybe_unused]] u32 box = 0;
+    Turnstile turnstile = {turnstiles + 8 * side, turnstiles + 8 * !side, !side};
+    [[maybe_unused]] u32 box = 0, taken = 0;
     AWAIT_INPUTS();
     FOR_EACH_UNIT FOR_EACH_TURN {
       const Work work = block_work(ARGUMENTS, unit, turn, rank);
       if (!work.exists) continue;
+      if (PINGPONG && taken++ % 2 != side) { ring.skip(steps_of(work)); continue; }
       const Index row_slot = (work.row_run * CLUSTER_M + rank % CLUSTER_M) * 4 * CONSUMERS + warp;
-      const Index first_row = moved_row(ARGUMENTS, work) + row + warp % 4 * 16, column_slot = work.column_run * CLUSTER_N + rank % CLUSTER_N;
+      const Index column_slot = (work.column_run * CLUSTER_N + rank % CLUSTER_N) * (1 + PINGPONG) + side;
+      const Index first_row = moved_row(ARGUMENTS, work) + row + warp % 4 * 16;
       Strip strip = {work.batch, first_row, moved_column(ARGUMENTS, work), work.column, work.rows, row_slot, column_slot};
       UNROLL for (int slab = 0; slab < SLABS; ++slab) prefetch_operands(ARGUMENTS, work.batch, first_row + 64 * slab, strip.column);
       Sum sums[SLABS][WIDTH / 2];
-      multiply(ARGUMENTS, sums, memory, ring, row, work, strip);
-      if (!JOIN_STRETCHES(CLUSTER * 4 * CONSUMERS, sums, work, rank * 4 * CONSUMERS + warp)) continue;
+      multiply(ARGUMENTS, sums, memory, ring, turnstile, row, work, strip);
+      if (!JOIN_STRETCHES(CLUSTER * 4 * PARTS, sums, work, rank * 4 * PARTS + in_tile)) continue;
       UNROLL for (int slab = 0; slab < SLABS; ++slab) {
         strip.row = first_row + 64 * slab;
         if (strip.row + 16 <= work.row || strip.row >= work.rows) continue;
 #if BY_BOXES
-        store_in_boxes<TILE_N>(ARGUMENTS, sums[slab], e_map, shared_address(patch), box, strip);
+        store_in_boxes<TILE_N, WARP_BYTES / BOX_BYTES>(ARGUMENTS, sums[slab], e_maps, shared_address(patch), box, strip);
 #else
         store_through_patch<TILE_N>(ARGUMENTS, sums[slab], (Sum*)patch, strip);
 #endif

@@ -34,7 +34,7 @@ from kernsmith.ops.gemm.problem import Operator, Problem
 from kernsmith.ops.gemm.schedule import Schedule
 from kernsmith.ops.generate.fields import Coordinate, Extents, Labels, StrideRun, Tensor, runs
 from kernsmith.ops.generate.program import CodegenContext, Program, generation
-from kernsmith.ops.generate.views import print_places
+from kernsmith.ops.generate.views import print_places, selecting
 from kernsmith.ops.trace.c_code import F32
 
 _TYPES = {
@@ -46,7 +46,8 @@ _TYPES = {
     "int8": "s32.s8.s8",
 }
 _LINE_BYTES = 128  # of a tile, along K
-_WIDTHS = (16, 32, 48, 64, 80, 96, 112, 128, 160, 192, 224, 256)
+_WIDTHS = tuple(range(16, 257, 16))
+_HEIGHTS = ((64, 64), (128, 64), (192, 64), (128, 128), (256, 128))  # of a tile, and of a part
 _K_TILE = "k_tile"  # the label of the tiles along the innermost depth
 _BOX = (64, 16)  # of the result, as `boxes.cuh` stores it
 
@@ -115,6 +116,10 @@ def _promotes(operator: Operator) -> bool:
     return operator.a.dtype.name.startswith("float8") or bool(operator.scale_depth) or operator.float32 == "emulate"
 
 
+def _consumers(schedule: Schedule) -> int:
+    return 2 if schedule.store == "pingpong" else schedule.tile_m // schedule.part_m
+
+
 def _room(device: DeviceInfo, per_sm: int) -> int:
     """The shared bytes for each of so many blocks. The driver takes 1 KiB from each."""
     return (device.max_shared_bytes + 1024) // per_sm - 1024
@@ -129,7 +134,7 @@ class Wgmma(MainLoop):
         width = f"(TILE_N * {operator.members})"
         values = {"TILE_M": (64, 128, 192, 256), "TILE_N": _WIDTHS, "TILE_K": (_LINE_BYTES // operator.a.itemsize,)}
         values |= {"PART_M": (64, 128), "PART_N": _WIDTHS, "STAGES": tuple(range(2, 13))}
-        choices = {"CLUSTER": ("none", "m", "n"), "SWAP": (False, True), "STORE": ("tma", "direct")}
+        choices = {"CLUSTER": ("none", "m", "n"), "SWAP": (False, True), "STORE": ("tma", "direct", "pingpong")}
         sums = f"PART_M * {width} // 128" + f" + ({width} if {width} <= 128 else {width} // 2) // 2" * _promotes(
             operator
         )
@@ -137,40 +142,36 @@ class Wgmma(MainLoop):
             "PART_N == TILE_N and TILE_M % PART_M == 0 and TILE_M <= 3 * PART_M",
             f"{width} in {_WIDTHS}",
             f"{sums} <= (96 if TILE_M == 3 * PART_M else 192)",  # registers
-            "STORE == 'direct' or (TILE_N % 64 == 0 and not SWAP)",
+            "STORE != 'tma' or (TILE_N >= 64 and not SWAP)",
+            # Promoted sums need two warpgroups at once, of which one multiplies while the other adds.
+            "STORE != 'pingpong'" + " or TILE_M == PART_M" * (not _promotes(operator)),
         ]
         if _promotes(operator) and self.can_transpose(operator):  # half of a wide tile must be whole boxes
             rules.append(f"{width} <= 128 or {width} == 256")
-        patches = "TILE_M // PART_M * (16384 if STORE == 'tma' else 8192)"
-        shared_bytes = f"STAGES * ((TILE_M + {width}) * {_LINE_BYTES} + 16) + {patches}"
-        return LoopLimits({**values, **choices}, "(TILE_M // PART_M + 1) * 128", shared_bytes, rules)
+        consumers = "(2 if STORE == 'pingpong' else TILE_M // PART_M)"
+        rest = f"{consumers} * (16384 if STORE == 'tma' else 8192) + (16 if STORE == 'pingpong' else 0)"
+        shared_bytes = f"STAGES * ((TILE_M + {width}) * {_LINE_BYTES} + 16) + {rest}"
+        return LoopLimits({**values, **choices}, f"({consumers} + 1) * 128", shared_bytes, rules)
 
     def presets(self, operator: Operator, device: DeviceInfo) -> list[Schedule]:
-        shapes = [(m, n, 64, False) for m in (64, 128) for n in (32, 64, 80, 96, 128, 160, 192, 256)]
-        shapes += [(192, n, 64, False) for n in (64, 96, 128, 192)] + [
-            (256, n, 128, False) for n in (32, 64, 96, 128, 192)
-        ]
-        shapes += [
-            (128, 128, 128, False),
-            (128, 224, 64, False),
-            *((m, n, 64, True) for m in (64, 128) for n in (16, 32)),
-        ]
-        found, members = [], operator.members
-        for (m, width, part, swap), per_sm in itertools.product(shapes, (1, 2)):
-            n = width // members
-            store = "tma" if n % 64 == 0 and not swap else "direct"
-            room = _room(device, per_sm) - m // part * (16384 if store == "tma" else 8192)
-            stages = min(room // ((m + width) * _LINE_BYTES + 16), 12)
-            base = Schedule("wgmma", m, n, _LINE_BYTES // operator.a.itemsize, part, n, stages, swap=swap, store=store)
-            if per_sm == 1 or (stages > 2 and self.blocks_per_sm(operator, base, device) == 2):
-                found += [replace(base, cluster=cluster) for cluster in ("none", "m", "n")]
+        """Every tile, with as many stages as fit. Many widths let one of them fill the last wave."""
+        found, depth = [], _LINE_BYTES // operator.a.itemsize
+        for (m, part), width, swap, per_sm in itertools.product(_HEIGHTS, _WIDTHS, (False, True), (1, 2)):
+            n = width // operator.members
+            stores = ["tma" if n >= 64 and not swap else "direct"] + ["pingpong"] * (m == part and width >= 128)
+            for store in stores if n * operator.members == width and (m == part or part == 64 or n >= 32) else ():
+                bare = Schedule("wgmma", m, n, depth, part, n, 0, swap=swap, store=store)
+                room = _room(device, per_sm) - self.resources(operator, bare, device)[1]
+                base = replace(bare, stages=min(room // ((m + width) * _LINE_BYTES + 16), 12))
+                if base.stages > 2 and self.blocks_per_sm(operator, base, device) == per_sm:
+                    found += [replace(base, cluster=cluster) for cluster in ("none", "m", "n")]
         return found
 
     def blocks_per_sm(self, operator: Operator, schedule: Schedule, device: DeviceInfo) -> int:
         """ptxas also wants one instruction's sums to fit the registers that a thread starts with."""
         width = schedule.tile_n * operator.members
         sums = schedule.part_m * width // 128 * (1 + _promotes(operator))
-        has_registers = sums <= {1: 128, 2: 48}.get(schedule.tile_m // schedule.part_m, 0) and width <= 192
+        has_registers = sums <= {1: 128, 2: 48}.get(_consumers(schedule), 0) and width <= 192
         return 1 + (has_registers and self.resources(operator, schedule, device)[1] <= _room(device, 2))
 
     def step_cycles(self, operator: Operator, t: Tilings, load: Workload, costs: Costs) -> Array:
@@ -194,11 +195,13 @@ class Wgmma(MainLoop):
     def tile_cycles(self, t: Tilings, storing: Storing, costs: Costs) -> Array:
         c, result, is_split, turns = costs.wgmma, storing.result, storing.is_split, storing.turns
         direct = c.patch + c.store * np.where(is_split, 2, 16 / result.vector_bytes)
-        by_boxes = t.by_tma & ~is_split & (result.vector_bytes == 16)
+        pingpong = np.array([[each.store == "pingpong"] for each in t.schedules])
+        by_boxes = (t.by_tma | (pingpong & (not t.schedules[0].swap))) & ~is_split & (result.vector_bytes == 16)
         alone = t.part_m * t.n * np.where(by_boxes, c.boxes, direct) * (t.m / t.part_m) ** c.crowding
         is_cramped = t.part_m * t.n // 128 > np.where(t.m == 3 * t.part_m, 64, 128)  # so operands would be spilled
         alone = alone * np.where(is_cramped & ~is_split & (not result.is_plain), c.spilling, 1)
         in_turn = np.where(t.per_sm > 1, 1 + c.unhidden * (turns - 1), turns)
+        in_turn = np.where(pingpong, 1 + 0.2 * (turns - 1), in_turn)
         return np.asarray(turns * c.tile + alone * in_turn * storing.stored)
 
     def start_cycles(self, t: Tilings, costs: Costs) -> Array:
@@ -206,7 +209,7 @@ class Wgmma(MainLoop):
 
     def owners(self, schedule: Schedule) -> tuple[int, int]:
         along_m, along_n = schedule.cluster_shape
-        return along_m * schedule.tile_m // schedule.part_m * 4, along_n
+        return along_m * _consumers(schedule) * 4, along_n * (1 + (schedule.store == "pingpong"))
 
     def can_run(self, problem: Problem) -> bool:
         """The copy engine cannot start a line within 16 bytes, so groups cannot divide K where lines must lie along it.
@@ -236,6 +239,7 @@ class Wgmma(MainLoop):
         print_depth(program, flat.extents, extents[_K_TILE] * flat.size(outer), 1)
         program.sizes(units=scheduler.units)
         program.define(TILE_M=s.tile_m, TILE_N=s.tile_n, PART_M=s.part_m, CLUSTER_M=along_m, CLUSTER_N=along_n)
+        program.define(PINGPONG=s.store == "pingpong")
 
         groups = {"batch": flat.batch, "depth": (_K_TILE,) * (extents[_K_TILE] > 1) + outer}
         a, *b = filter(None, _operands(problem, self.can_transpose(operator)))
@@ -320,17 +324,28 @@ def _print_instruction(program: Program, operator: Operator, tile_n: int, transp
 
 def _print_result(program: Program, flat: Problem, schedule: Schedule) -> None:
     """Prints the result's writer, which uses the copy engine if the schedule asks for that and the layout allows."""
-    sink, view = flat.lead, result_view(flat, schedule.swap, 2)
-    is_one_array = len(flat.outputs) == len(flat.sinks) == 1 and not (flat.groups and flat.groups.along == "rows")
-    fits = schedule.store == "tma" and is_one_array and sink.kind.itemsize == 2 and view.vector == 2
-    found = tma_layout(sink, flat.columns, flat.rows, flat.batch, flat.extents) if fits else None
-    program.define(BY_BOXES=bool(found), d_ALONG_ROWS=schedule.swap)
-    if found:
-        groups: dict[str, Labels] = {"batch": flat.batch}
-        program.tensor_map("e_map", found.tensor_map(_BOX, written=True))
-        program.define(e_RANK=len(found.dimensions))
-        print_places(program, "e", found.coordinates(flat.extents), groups, flat.extents)
-    else:
-        view = result_view(flat, schedule.swap, 8)
-    print_result(program, flat, view, by_copy_engine=bool(found))
+    sinks, view = flat.sinks, result_view(flat, schedule.swap, 2)
+    is_asked = schedule.store != "direct" and not schedule.swap and schedule.tile_n >= _BOX[0]
+    fits = is_asked and not flat.reduced and view.vector == 2 and all(each.kind.itemsize == 2 for each in sinks)
+    layouts = [tma_layout(each, flat.columns, flat.rows, flat.batch, flat.extents) for each in sinks if fits]
+    found = [each for each in layouts if each]
+    by_boxes = len(found) == len(sinks) and len({tuple(run.labels for run in x.dimensions) for x in found}) == 1
+    program.define(BY_BOXES=by_boxes, d_ALONG_ROWS=schedule.swap)
+    view = view if by_boxes else result_view(flat, schedule.swap, 8)
+    print_result(program, flat, view)
     view.print_prefetch(program)
+    if by_boxes:
+        _print_boxes(program, flat, found)
+
+
+def _print_boxes(program: Program, flat: Problem, layouts: list[TmaLayout]) -> None:
+    """Prints what `boxes.cuh` needs for outputs whose dimensions come in one order."""
+    names = [f"e_map{number or ''}" for number in range(len(layouts))]
+    for name, layout in zip(names, layouts, strict=True):
+        program.tensor_map(name, layout.tensor_map(_BOX, written=True))
+    program.define(OUTPUTS=len(names), E_MAPS=", ".join(f"&{name}" for name in names))
+    program.define(e_RANK=len(layouts[0].dimensions))
+    print_places(program, "e", layouts[0].coordinates(flat.extents), {"batch": flat.batch}, flat.extents)
+    values = [f"d_output{number}(ARGUMENTS, raw, i, sums)" for number in range(len(names))]
+    head = "u16 e_bits(PARAMETERS, const d_Raw* raw, int i, const Sum* sums, int output)"
+    program.function(head, *selecting("output", values))

@@ -1,0 +1,97 @@
+"""Hopper's ways to store a tile: by boxes whatever its width, outputs and groups; and by consumers that take turns."""
+
+import numpy as np
+import pytest
+from emulator import EmulationError, emulate
+from products import BF16, kernel_for, wide
+
+from kernsmith import UsageError, ops
+
+M, N, K = 328, 424, 200
+TILINGS = {
+    "tma": {"TILE_M": 128, "PART_M": 64, "TILE_N": 80, "STORE": "tma", "CLUSTER": "n", "STAGES": 2},
+    "pingpong": {"TILE_M": 64, "PART_M": 64, "TILE_N": 144, "STORE": "pingpong", "CLUSTER": "m", "STAGES": 3},
+    "tall pingpong": {"TILE_M": 128, "PART_M": 128, "TILE_N": 64, "STORE": "pingpong", "CLUSTER": "none", "STAGES": 2},
+}
+ON_THE_CPU = pytest.param("emulator", marks=[pytest.mark.system, pytest.mark.compiler("c++")])
+
+
+def integers(*shape):
+    """Their sums are exact in bfloat16, nearly always, and so in any order."""
+    return np.random.default_rng(shape).integers(-1, 2, shape).astype(BF16)
+
+
+@pytest.fixture(params=[ON_THE_CPU, pytest.param("cuda", marks=pytest.mark.gpu)])
+def where(request):
+    return request.param
+
+
+@pytest.fixture(params=TILINGS)
+def run(request, where):
+    """Runs a product into `out`, and returns its source."""
+
+    def run(epilogue, *args, out, groups=None, **more):
+        config = {"LOOP": "wgmma", "SWAP": False, "SPLIT_K": 1, "PACK": "none"} | TILINGS[request.param] | more
+        if where == "cuda":
+            kernel = ops.Gemm(epilogue=epilogue, backend="cuda").kernel(*args, out=out, groups=groups)
+            if "wgmma" not in kernel.spec().loops:
+                pytest.skip("this GPU has no wgmma")
+            kernel.using(config)(*kernel.args)
+        else:
+            kernel = kernel_for("sm_90", ops.Gemm(epilogue=epilogue), *args, out=out, groups=groups, compute_units=4)
+            emulate(kernel, config)
+        return kernel.source(config)
+
+    return run
+
+
+def assert_rounded(got, exact):
+    np.testing.assert_array_equal(wide(got), wide(exact.astype(BF16)))
+
+
+@pytest.mark.parametrize("split", [1, 0], ids=["whole", "stream-K"])
+def test_two_outputs_leave_by_boxes(run, split):
+    a, b, bias, outs = integers(M, K), integers(N, K).T, integers(N), (*np.full((2, M, N), np.nan, BF16),)
+    source = run(lambda acc, bias: (acc + bias, ops.relu(acc)), a, b, bias, out=outs, SPLIT_K=split)
+    assert "#define OUTPUTS 2" in source
+    assert_rounded(outs[0], wide(a) @ wide(b) + wide(bias))
+    assert_rounded(outs[1], np.maximum(wide(a) @ wide(b), 0))
+
+
+def test_a_box_never_passes_the_end_of_a_group(run):
+    ends, out = np.int32([5, 5, 150, 166, 300]), np.full((M, N), np.nan, BF16)
+    a, b = integers(M, K), integers(len(ends), N, K).mT
+    assert "#define BY_BOXES 1" in run(None, a, b, out=out, groups=ends)
+    parts = [part @ own for part, own in zip(np.split(wide(a), ends), [*wide(b), np.zeros((K, N))], strict=True)]
+    assert_rounded(out, np.concatenate(parts))
+
+
+def test_groups_along_k_may_be_empty(run):
+    ends, out = np.int32([70, 70, 75, K]), np.full((4, 136, 152), np.nan, BF16)
+    a, b = integers(K, 136).T, integers(K, 152)
+    run(None, a, b, out=out, groups=ends)
+    parts = zip(np.split(wide(a), ends[:-1], 1), np.split(wide(b), ends[:-1]), strict=True)
+    assert_rounded(out, np.stack([x @ y for x, y in parts]))
+
+
+def test_both_axes_are_reduced(run):
+    a, b, outs = integers(M, K), integers(K, N), (np.zeros(M, np.float32), np.zeros(N, np.float32))
+    run(lambda acc: (ops.sum(acc, axis=-1), ops.sum(acc, axis=-2)), a, b, out=outs)
+    for axis, out in zip((1, 0), outs, strict=True):
+        np.testing.assert_array_equal(out, (wide(a) @ wide(b)).sum(axis))
+
+
+@pytest.mark.system
+@pytest.mark.compiler("c++")
+def test_consumers_that_do_not_wait_their_turn_go_wrong():
+    a, b, out = integers(M, K), integers(K, N), np.zeros((M, N), BF16)
+    kernel = kernel_for("sm_90", ops.Gemm(), a, b, out=out, compute_units=2)
+    config = {"LOOP": "wgmma", "SWAP": False, "SPLIT_K": 1} | TILINGS["tall pingpong"]
+    with pytest.raises(EmulationError):
+        emulate(kernel, config, edit=lambda source: source.replace("turnstile.enter();", ""))
+
+
+def test_consumers_cannot_take_turns_on_a_tile_that_they_share():
+    a, out = integers(256, 256), np.zeros((256, 256), BF16)
+    with pytest.raises(UsageError, match="TILE_M == PART_M"):
+        kernel_for("sm_90", ops.Gemm(), a, a, out=out).source(TILINGS["pingpong"] | {"LOOP": "wgmma", "TILE_M": 128})
