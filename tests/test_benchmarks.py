@@ -9,12 +9,10 @@ from dataclasses import asdict
 from pathlib import Path
 from xml.etree import ElementTree
 
-import numpy as np
 import pytest
-from products import gpu, kernel_for
+from products import gpu
 from recorded import write_cache
 
-from kernsmith.ops import Gemm
 from kernsmith.ops.gemm.costs import costs_of, shipped_costs
 from kernsmith.ops.gemm.schedule import IDLE
 
@@ -71,20 +69,14 @@ def test_the_search_is_compared_with_kernel_tuners_on_a_synthetic_space_and_on_a
 @pytest.mark.system
 def test_the_cost_model_is_refitted_to_the_timings_of_a_device_that_differs(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(BENCHMARKS)
-    script, timings = importlib.import_module("gemm_costs"), tmp_path / "timings.jsonl"
-    script.record(timings, count=1, budget=2, most=16)
-    (line,) = map(json.loads, timings.read_text().splitlines())
-    assert len(script.timed(line).seconds) == 2
-
-    shipped, device, lines = shipped_costs(), gpu("sm_90"), []
+    script, samples = map(importlib.import_module, ("gemm_costs", "gemm_samples"))
+    shipped, device, lines, timings = shipped_costs(), gpu("sm_90"), [], tmp_path / "timings.jsonl.gz"
     true = shipped._replace(wgmma=shipped.wgmma._replace(product=2 * shipped.wgmma.product))
-    for product in (script.drawn(number, 1 << 18) for number in (0, 1, 7, 8, 9, 14, 15, 16)):
-        a, b, out = (np.empty(shape, np.float16) for shape in script.shapes_of(product))
-        ranked = kernel_for("sm_90", Gemm(product["subscripts"]), a, b, out=out).spec().ranked("wgmma")
-        configs = [[*each.schedule.config.values()] for each in ranked]
+    for product in (samples.drawn(family, number) for family in ("square", "linear") for number in range(4)):
+        configs = [[*each.config.values()] for each in samples.candidates(product, device, 24) if each.loop == "wgmma"]
         line = product | {"device": asdict(device), "parameters": [*IDLE.config], "trials": [(c, 1) for c in configs]}
         lines.append(line | {"trials": [*zip(configs, script.timed(line).cycles(true) / 1.7e9, strict=True)]})
-    timings.write_text("".join(json.dumps(line) + "\n" for line in lines))
+    script.write_timings(timings, lines)
     script.fit(timings, tmp_path / "costs.json")
     found, products = costs_of(json.loads((tmp_path / "costs.json").read_text())), [*map(script.timed, lines)]
     assert script.errors(products, found).std() < script.errors(products, shipped).std() / 5

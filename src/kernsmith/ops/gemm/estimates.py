@@ -25,8 +25,7 @@ from kernsmith.ops.gemm.spaces import common_values
 from kernsmith.ops.generate.fields import Field, Labels, Workspaces
 from kernsmith.ops.generate.passes import Pass
 
-#: Stream-K is left to tuning, since its constants have not been fitted to timings.
-_SPLITS = np.array([[each for each in COMMON["SPLIT_K"] if each != STREAM_K]])
+_SPLITS = np.array([COMMON["SPLIT_K"]])
 _WORKSPACE_SHARE = 1 / 16  # of the device's memory, for packed operands; and again for an emulated product's sums
 _KEPT = 12  # for each way to arrange the problem
 
@@ -36,14 +35,16 @@ class CycleEstimate(NamedTuple):
     schedule: Schedule
 
 
-def ranked(problem: Problem, device: DeviceInfo, shapes: Sequence[Schedule]) -> list[CycleEstimate]:
+def ranked(problem: Problem, device: DeviceInfo, shapes: Sequence[Schedule], kept: int = _KEPT) -> list[CycleEstimate]:
     """The fastest estimates for these tilings, under any split, packing and order of indices, the best first."""
-    found, splits = [], _SPLITS[:, :1] if problem.needs_main_loop else _SPLITS
+    found = []
     for tilings in _tilings(problem.operator, device, tuple(shapes)):
+        can_stream = device.backend == "cuda" and tilings.schedules[0].loop != "dot"
+        splits = _SPLITS[:, :1] if problem.needs_main_loop else _SPLITS if can_stream else _SPLITS[:, :-1]
         for first, model in _arrangements(problem, device, tilings.schedules[0]):
             cycles = model.cycles(tilings, splits, shipped_costs())
             common = {name: getattr(first, name) for name in ("lead_m", "lead_n", "lead_k", "pack")}
-            for place in np.argsort(cycles, axis=None)[:_KEPT].tolist():
+            for place in np.argsort(cycles, axis=None)[:kept].tolist():
                 row, column = divmod(place, splits.size)
                 schedule = replace(tilings.schedules[row], split_k=int(splits[0, column]), **common)
                 found.append(CycleEstimate(float(cycles[row, column]), schedule))
@@ -153,4 +154,6 @@ class CostModel:
         )
         if self._loop.emulates(self._operator):
             total = total + c.finish + 2 * partials / splits / bandwidth
-        return np.where(is_split & ((blocks > 4 * self._units) | (depth < 2 * splits)), np.inf, total)
+        is_too_fine = is_split & ((blocks > 4 * self._units) | (depth < 2 * splits))
+        is_futile = streams & ((4 * blocks < self._units) | (depth < 8) | (waves == turns))
+        return np.where(is_too_fine | is_futile, np.inf, total)
