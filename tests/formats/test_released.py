@@ -13,11 +13,14 @@ import pytest
 from tuned_files import choices_in
 
 import kernsmith as ks
+from kernsmith.backends import find_device
 from kernsmith.capture.tuning import CaptureSettings, tune_captures
 from kernsmith.checking.findings import Exam
 from kernsmith.core.digest import digest
 from kernsmith.kernel.capturing.file import read_capture
+from kernsmith.ops.calling.call import CallOptions
 from kernsmith.ops.gemm import encoding
+from kernsmith.ops.gemm.choices import call_for
 from kernsmith.ops.gemm.kernel import GemmSpec
 from kernsmith.select.models.model_file import read_model
 from kernsmith.select.tuned_file import read_table, update_table
@@ -143,14 +146,17 @@ def test_a_tuned_file_chooses_with_no_tuning_and_no_new_check(tmp_path, monkeypa
         assert (fast.config_for(*args), y.tolist()) == ({"TILE": tile}, (1 + a * x).tolist())
 
 
-def test_a_products_choice_is_found_under_its_key(tmp_path):
-    """The copy names this machine's OpenCL device. It drops the digest of the generator, which any edit changes."""
-    spec = program.product(backend="opencl").kernel(*program.matrices()).spec()
-    path = copy_of("tuned.json", tmp_path, {"AuthenticAMD cpu": spec.device.architecture, "+58b4b2f4ef28": ""})
-    (found,) = spec.table(path).exact_key(spec, spec.case())
-    assert found.own == choices_in(path)[-1]
-    assert [found.config[name] for name in ("LOOP", "TILE_M", "TILE_N", "TILE_K", "STAGES")] == ["dot", 2, 4, 4, 2]
-    assert not spec.plan(spec.checked_config(found.config, "the tuned file"), spec.arguments).plan.is_empty
+@pytest.mark.system
+def test_a_products_choice_outlives_its_generator_and_is_checked_once(tmp_path):
+    """The copy names this machine's OpenCL device."""
+    (a, b), here = program.matrices(), find_device("opencl", None).architecture
+    path = copy_of("tuned.json", tmp_path, {"AuthenticAMD cpu": here})
+    stored, checks = choices_in(path)[-1].config, len(read_table(path).checks)
+    assert [stored[name] for name in ("LOOP", "TILE_M", "TILE_N", "TILE_K", "STAGES")] == ["dot", 2, 4, 4, 2]
+    for _ in range(2):
+        spec = program.product(backend="opencl").kernel(a, b).spec()
+        assert call_for(spec.descriptor, CallOptions("opencl", False, (), path)).config_for(spec) == stored
+        assert len(read_table(path).checks) == checks + 1
 
 
 def test_a_model_chooses_as_it_did_and_knows_its_kernels(tmp_path):

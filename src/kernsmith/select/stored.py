@@ -97,6 +97,12 @@ class ChoiceTable:
             if not is_current(spec, choice):
                 yield Candidate(choice.config, "was edited since it was tuned; an old choice is used")
 
+    def same_revision(self, spec: KernelSpec, case: TuningCase) -> Iterator[Candidate]:
+        """Offers this key's choices from before an edit to an op's generator, as by an upgrade, to be checked anew."""
+        for _, choice in takewhile(lambda pair: not pair[0].is_miss, self.by_distance(case)):
+            if is_current(spec, replace(choice, source=choice.source.partition("+")[0])):
+                yield Candidate(choice.config)
+
     def stored_check(self, wanted: ShapeCheck) -> ShapeCheck | None:
         """Returns the check of the same configuration on the same kind of shape, if there has been one."""
         self.contents()

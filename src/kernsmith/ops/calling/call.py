@@ -187,7 +187,7 @@ class OpCall(Dispatcher, ABC, Generic[S]):
             )
 
         table = spec.table(file := tuned or options.file(self.family))
-        rankers = [table.exact_key, *(() if options.tune else self._rankers(spec, table))]
+        rankers = [table.exact_key, *(() if options.tune else (table.same_revision, *self._rankers(spec, table)))]
         selector = Selector(spec, table, rankers, ChoiceCheck(False, check), tune if options.tune else None)
         return selector.select(Call(spec.case(), spec.arguments, placement, stream, prepare))
 
