@@ -26,7 +26,7 @@ from kernsmith.ops.gemm.costs import Costs, costs_of, shipped_costs
 from kernsmith.ops.gemm.estimates import estimator
 from kernsmith.ops.gemm.schedule import Schedule
 
-_PRIOR = 0.2  # the error of one timing that weighs as much as a constant's change by a factor of e
+_PRIOR = 0.1  # the error of one timing that weighs as much as a constant's change by a factor of e
 
 
 class Timed(NamedTuple):
@@ -55,21 +55,30 @@ def timed(line: dict[str, Any]) -> Timed:
 
 
 def errors(products: Sequence[Timed], costs: Costs) -> Array:
-    """The logarithm of each estimate over its time, less their median, which stands for the clock."""
-    ratios = np.concatenate([np.log(each.cycles(costs) / each.seconds) for each in products])
-    ratios = ratios[np.isfinite(ratios)]  # the model refuses some splits outright
-    return np.asarray(ratios - np.median(ratios))
+    """The logarithm of each estimate over its time, less their product's median, since only their order is used.
+
+    A schedule weighs less the slower it is.
+    """
+    found = []
+    for each in products:
+        ratios = np.log(each.cycles(costs) / each.seconds)
+        is_known = np.isfinite(ratios)  # the model refuses some splits outright
+        found.append(((ratios - np.median(ratios[is_known])) * each.seconds.min() / each.seconds)[is_known])
+    return np.concatenate(found)
+
+
+def scaled(logarithms: Array) -> Costs:
+    """The shipped constants, each times the exponential of one of these."""
+    factors, start = iter(np.exp(logarithms).tolist()), plain(shipped_costs())
+    return costs_of({name: {x: v * next(factors) for x, v in own.items()} for name, own in start.items()})
 
 
 def fitted(products: Sequence[Timed]) -> Costs:
-    def scaled(logarithms: Array) -> Costs:
-        factors = iter(np.exp(logarithms).tolist())
-        return costs_of({name: {x: v * next(factors) for x, v in own.items()} for name, own in plain(start).items()})
+    def residuals(logarithms: Array) -> Array:
+        return np.concatenate([errors(products, scaled(logarithms)), _PRIOR * logarithms])
 
-    start = shipped_costs()
-    residuals = lambda x: np.concatenate([errors(products, scaled(x)), _PRIOR * x])  # noqa: E731
-    zeros = np.zeros(sum(map(len, start)))
-    return scaled(least_squares(residuals, zeros, bounds=(-2, 2), loss="soft_l1", f_scale=0.2, max_nfev=15).x)
+    zeros = np.zeros(sum(map(len, shipped_costs())))
+    return scaled(least_squares(residuals, zeros, bounds=(-3, 3), loss="soft_l1", f_scale=0.05, max_nfev=15).x)
 
 
 def plain(costs: Costs) -> dict[str, dict[str, float]]:

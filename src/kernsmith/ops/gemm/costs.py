@@ -24,6 +24,9 @@ class CommonCosts(NamedTuple):
     finish_traffic: float  # times the partial sums' bytes
     stream: float  # for stream-K to zero its counts
     stream_byte: float  # and for each of a tile's sums, to leave it and add it up
+    stream_traffic: float  # the share more that it reads, since its blocks are at different places along K
+    instruction: float  # of the epilogue, for one element
+    beside: float  # the share of those that a second block on the multiprocessor hides
     sharpness: float  # of the maximum of the loop's time and memory's
 
 
@@ -74,6 +77,10 @@ class WgmmaCosts(NamedTuple):
     store: float  # and then in vectors of 16 bytes
     crowding: float  # how that grows with the number of warpgroups
     unhidden: float  # the share of it that a second block does not hide
+    unhidden_turn: float  # and the share of all that a tile costs that consumers who take turns do not hide
+    tail: float  # for each sum past the last whole box
+    lone: float  # how much longer products take if only one warpgroup issues them,
+    heat: float  # or if all multiprocessors do, which lowers the clock
     spilling: float  # how much longer it takes if registers run out
     pairing: float  # to start a cluster
     alone: float  # to start a block that cannot begin while the last kernel's is still there

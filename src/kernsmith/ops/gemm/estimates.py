@@ -6,6 +6,7 @@ It counts cycles of a large GPU, and only the order of its answers is used. `cos
 import collections
 import functools
 import itertools
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -18,15 +19,18 @@ from kernsmith.core.expression import ceil_div
 from kernsmith.ops.gemm.costs import Costs, shipped_costs
 from kernsmith.ops.gemm.loops import LOOPS
 from kernsmith.ops.gemm.loops.loop import SECTOR, Access, Storing, Tilings, Workload, is_k_major, slowest
+from kernsmith.ops.gemm.loops.wgmma import takes_turns
 from kernsmith.ops.gemm.lowering import arranged, packed
 from kernsmith.ops.gemm.problem import Operator, Problem
 from kernsmith.ops.gemm.schedule import COMMON, STREAM_K, Schedule
 from kernsmith.ops.gemm.spaces import common_values
 from kernsmith.ops.generate.fields import Field, Labels, Workspaces
 from kernsmith.ops.generate.passes import Pass
+from kernsmith.ops.trace.c_code import CodeBuilder
 
 _SPLITS = np.array([COMMON["SPLIT_K"]])
 _WORKSPACE_SHARE = 1 / 16  # of the device's memory, for packed operands; and again for an emulated product's sums
+_SPECIAL, _SPECIAL_SLOTS = re.compile(r"sigmoid|exp|log|tanh|erf|sqrt|sin|cos|pow| / "), 12  # on the slower units
 _KEPT = 12  # for each way to arrange the problem
 
 
@@ -100,6 +104,14 @@ def _arrangements(problem: Problem, device: DeviceInfo, shape: Schedule) -> Iter
             yield schedule, CostModel(ready, passes, schedule, device)
 
 
+def _epilogue_instructions(problem: Problem) -> int:
+    """About how many issue slots the epilogue takes for each element."""
+    code = CodeBuilder(problem.operator.real)
+    problem.d.sample(code, *[code.load("sum", problem.operator.sum)] * problem.operator.members)
+    special = sum(bool(_SPECIAL.search(line)) for line in code.lines) + len(problem.reduced)
+    return len(code.lines) + _SPECIAL_SLOTS * special
+
+
 class CostModel:
     """Estimates the cycles of a problem that is arranged and packed as `schedule` says."""
 
@@ -118,9 +130,11 @@ class CostModel:
 
         self._a, self._b = side(tiled.a, tiled.rows), side(tiled.b, tiled.columns)
         groups = (tiled.rows, tiled.columns) if schedule.swap else (tiled.columns, tiled.rows)
-        is_plain = not any(source.strides for source in tiled.operands)
+        is_plain = not (any(source.strides for source in tiled.operands) or tiled.reduced)
         access = Access.of(tiled.lead, tiled.operands, *groups, extents, k_major=False, is_plain=is_plain)
         self._d = replace(access, nbytes=access.nbytes * len(tiled.sinks))
+        self._instructions = _epilogue_instructions(problem) / problem.operator.members
+        self._has_ragged_rows = bool(problem.groups and problem.groups.along == "rows")
 
     def cycles(self, tilings: Tilings, splits: Array, costs: Costs) -> Array:
         """The estimates, with a row for each tiling and a column for each split of K."""
@@ -128,6 +142,8 @@ class CostModel:
         c, n = costs.common, n * self._operator.members
         streams, splits = splits == STREAM_K, np.maximum(splits, 1)
         rows, columns = ceil_div(m, t.m * t.along_m) * t.along_m, ceil_div(n, t.n * t.along_n) * t.along_n
+        if self._has_ragged_rows:  # a group's last tile is half empty, on average
+            rows = np.maximum(rows, m / t.m + t.along_m / 2)
         depth, blocks = ceil_div(k, t.k) * float(self._outer_depth), float(batch) * rows * columns * splits
         turns, is_split = np.ceil(blocks / self._units), splits > 1
         waves = np.where(streams, np.maximum(blocks / self._units, turns - 0.75), turns)
@@ -136,11 +152,15 @@ class CostModel:
         load = Workload((a, b), (m, n), occupied, np.minimum(turns, t.per_sm))
         steps = waves * np.ceil(depth / splits) * self._loop.step_cycles(self._operator, t, load, costs)
         busy = steps + self._loop.tile_cycles(t, Storing(d, is_split, turns, stored), costs)
+        epilogue = c.instruction * self._instructions * t.m * t.n * stored * ~is_split
+        hidden = np.minimum(epilogue * (turns - 1), steps) * (takes_turns(t) + c.beside * (t.per_sm > 1))
+        busy = busy + turns * epilogue - hidden
         busy = busy + streams * (c.stream + c.stream_byte * t.m * t.n * self._operator.sum.itemsize)
 
         bandwidth = c.bytes_a_cycle * self._units
         read = sum(each.nbytes * (1 + c.scraps_read * SECTOR / each.together_bytes) for each in (a, b))
         written = d.nbytes * (1 + c.scraps_written * SECTOR / d.together_bytes)
+        read = read * (1 + streams * c.stream_traffic)
         memory = (read + written * ~is_split) / bandwidth / np.minimum(occupied / c.saturating, 1)
         partials = splits * float(batch * m * n * self._operator.sum.itemsize)
         finish = is_split * (c.finish + (c.finish_traffic * partials + written) / bandwidth)
