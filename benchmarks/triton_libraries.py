@@ -6,6 +6,7 @@ It counts the autotuned functions that kernsmith takes, which needs no GPU. With
 and backward, with and without the takeover.
 """
 
+import argparse
 import ast
 import collections
 import contextlib
@@ -138,7 +139,7 @@ LAYERS: dict[str, Callable[[], list[torch.Tensor]]] = {
 def first_call(layer: str, who: str, directory: str) -> tuple[float, int, int]:
     """Returns the seconds of a layer's first forward and backward, its tuning runs, and its kernels left to Triton.
 
-    Triton's tuner uses one core, so its calls go side by side. Each of ours waits until it has the machine.
+    It waits until it has the machine, which Triton's own calls share if they were started together.
     """
     if who != "theirs":
         ks.triton.take_over()
@@ -159,7 +160,7 @@ def first_call(layer: str, who: str, directory: str) -> tuple[float, int, int]:
     return seconds, sum(site.tunings for site in summary.sites), sum(bool(site.refusal) for site in summary.sites)
 
 
-def compare(layers: Sequence[str], directory: str) -> None:
+def compare(layers: Sequence[str], directory: str, jobs: int) -> None:
     def call(who: str, layer: str) -> Any:
         caches = f"{directory}/{layer}.{who == 'theirs'}"
         cold = {"KERNSMITH_CACHE_DIR": f"{caches}/k", "TRITON_CACHE_DIR": f"{caches}/t", "CUDA_CACHE_DISABLE": "1"}
@@ -167,7 +168,7 @@ def compare(layers: Sequence[str], directory: str) -> None:
         print(f"{layer}, {who}: {found[0]:.1f} s", file=sys.stderr)
         return found
 
-    with ThreadPoolExecutor(len(layers)) as threads:
+    with ThreadPoolExecutor(jobs) as threads:
         calls = [list(threads.map(functools.partial(call, who), layers)) for who in CALLERS]
     for layer, (peer_s, *_), (seconds, tunings, left), (again_s, tunings_again, _) in zip(layers, *calls, strict=True):
         theirs, *ours = (torch.load(f"{directory}/{layer}.{who}.pt") for who in CALLERS)
@@ -182,6 +183,10 @@ def compare(layers: Sequence[str], directory: str) -> None:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("layers", nargs="*", default=[*LAYERS], metavar="LAYER")
+    parser.add_argument("--jobs", type=int, default=1, help="how many of Triton's calls run at once, which slows each")
+    options = parser.parse_args()
     outcomes = in_fresh_process(count_sites)
     taken, total = len(outcomes.pop("", ())), sum(1 for _ in written_sites())
     report("sites taken", f"{taken} of {total}, {taken / total:.1%}", "98%", taken >= 0.98 * total)
@@ -189,7 +194,7 @@ def main() -> None:
         print(f"  {len(sites)} {outcome}: {', '.join(sites)}")
     if torch.cuda.is_available():
         with tempfile.TemporaryDirectory() as directory:
-            compare(sys.argv[1:] or [*LAYERS], directory)
+            compare(options.layers, directory, options.jobs)
 
 
 if __name__ == "__main__":

@@ -192,3 +192,12 @@ def test_counting_leaves_the_times_as_they_are():
     with_counters = kit.by("B", counted(copy_kernel(), args, [READ, ADDS], expect=expect))
     for block, trial in kit.by("B", kit.tune(copy_kernel(), args, expect=expect, exam=False)).items():
         assert with_counters[block].time == pytest.approx(trial.time, rel=0.05)
+
+
+@pytest.mark.gpu
+def test_kernel_tuners_observer_counts_a_kernels_additions():
+    source, n = kit.source("cuda", "y[i] = __fadd_rn(y[i], x[i]);"), 1 << 16
+    args = [np.zeros(n, np.float32), np.ones(n, np.float32), np.float32(0), np.int32(n)]
+    options = {"observers": [NCUObserver([ADDS])], "exam": False, "quiet": True}
+    results, _ = kernel_tuner.tune_kernel("axpy", source, n, args, {"block_size_x": [64, 256]}, **options)
+    assert [each[ADDS] for each in results] == [n, n]
