@@ -69,6 +69,23 @@ void fence_proxy();
 
 f64 decode(Type type, u64 code);
 u32 encode(Type type, f64 value, bool saturates);
+inline u32 fma_halves(Type type, u32 a, u32 b, u32 c) {
+  const auto low = [&](u16 x, u16 y, u16 z) { return encode(type, decode(type, x) * decode(type, y) + decode(type, z), false); };
+  return low(a, b, c) | low(a >> 16, b >> 16, c >> 16) << 16;
+}
+inline u32 look_up_bits(u32 a, u32 b, u32 c, u32 table) {
+  u32 found = 0;
+  for (int i = 0; i < 8; ++i) found |= table >> i & 1 ? (i & 4 ? a : ~a) & (i & 2 ? b : ~b) & (i & 1 ? c : ~c) : 0;
+  return found;
+}
+inline u32 permute_bytes(u32 a, u32 b, u32 which) {
+  u32 found = 0;
+  for (int i = 0; i < 4; ++i, which >>= 4) {
+    const u8 byte = ((u64)b << 32 | a) >> which % 8 * 8;
+    found |= (which & 8 ? byte / 128 * 255u : byte) << 8 * i;
+  }
+  return found;
+}
 void move_matrices(bool stores, bool transposes, u32 address, Registers words);
 void mma(int m, int k, Type sum, Type a, Type b, Registers all);
 void wgmma(int n, Type sum, Type a, Type b, Registers sums, u64 a_descriptor, u64 b_descriptor, bool adds,

@@ -36,6 +36,11 @@ INSTRUCTIONS = {
     'encode(<2:type>, decode(<3:type>, $1), *"<1>"))',
     rf"cvt\.rn(\.satfinite)?\.({_FLOAT})x2\.f32": 'put($=0, encode(<2:type>, as<f32>($2), *"<1>") | '
     'encode(<2:type>, as<f32>($1), *"<1>") << (<2:type> <= BF16 ? 16 : 8))',
+    r"cvt\.rn\.f16x2\.e4m3x2": "put($=0, encode(F16, decode(E4M3, $1 & 255), false) | "
+    "encode(F16, decode(E4M3, $1 >> 8), false) << 16)",
+    r"fma\.rn\.(f16|bf16)x2": "put($=0, fma_halves(<1:type>, $1...))",
+    r"lop3\.b32": "put($=0, look_up_bits($1...))",
+    r"prmt\.b32": "put($=0, permute_bytes($1...))",
     rf"ld{_SHARED}\.([usf]\d+)": "put($=0, *(<1>*)from_shared($1))",
     rf"st{_SHARED}\.([usf]\d+)": "*(<1>*)from_shared($0) = as<<1>>($1)",
     r"st\.global\.cg\.v4\.u32": "store_words($0, $&1)",

@@ -68,6 +68,8 @@ def draw(rng, loop):
     kind = pick(rng, ["plain", "plain", "scaled", "scaled", "4", "8"])
     step, most = pick(rng, [1, 16, 16]), 40 if is_small else 200
     m, n, k = (int(step * rng.integers(1 + (step == 1), most // step + 1)) for _ in range(3))
+    if loop == "unpack":
+        kind, along, k = pick(rng, ["4", "4", "8"]), along and "rows", 32 * int(rng.integers(1, 40))
     if kind == "scaled":
         along = along if is_small or along != "depth" else None
         depth = pick(rng, [None, 3, 8] if is_small else [None, 128, 128] + [32] * (loop == "mma"))
@@ -75,7 +77,7 @@ def draw(rng, loop):
         dtype, of_a, of_b = pick(rng, [E4M3, np.int8]), [(1, depth), (8, depth)], [(depth, n) for n in (1, 16, 24, 128)]
     else:
         dtype, of_a = pick(rng, [np.float16, BF16] + [np.float32] * is_small), [None]
-        of_b = [(None, 1), (16, 1), (6, 1), (32, 4)]
+        of_b = [(None, 1), (16, 1), (6, 1), (32, 4)] if loop != "unpack" else [(None, 1), (128, 1), (64, 1), (32, 4)]
     count, members = int(rng.integers(1, 5)), pick(rng, [1, 1, 2, 2, 3])
     batch = () if along else pick(rng, [(), (), (2,)])
     layouts = LAYOUTS[:4] * 3 + LAYOUTS
@@ -117,6 +119,7 @@ def cases():
         *seeds("opencl", "fma", 14, pytest.mark.system)[2:],
         *seeds("sm_90", "dot", 10, *emulated),
         *seeds("sm_89", "mma", 10, *emulated),
+        *seeds("sm_90", "unpack", 12, *emulated),
         *seeds("sm_90", "wgmma", 14, *emulated),
         *(case for loop in LOOPS for case in seeds("cuda", loop, 40, pytest.mark.gpu)),
     ]

@@ -155,13 +155,14 @@ class GemmSpec(OpSpec):
     def _likely_loops(self) -> list[str]:
         """Tensor cores are faster if they take the elements as they are; and Hopper's, if it need pack nothing.
 
-        A tiny matrix leaves most of them idle. So does a vector, but any other loop is slow to widen bytes.
+        A tiny matrix leaves most of them idle. So does a vector, but any other loop is slow to widen bytes. For many
+        rows, it is faster to unpack weights once, beforehand.
         """
         problem, (_, m, n, _) = self.problem, self.problem.typical_sizes.values()
         loops = [name for name in self.loops if LOOPS[name].suits(problem)]
         if not (fast := [name for name in loops if LOOPS[name].has_tensor_cores]) or is_expanded(problem.operator):
             return loops
-        if has_main_loop(problem) and is_within_reach(problem, fast[-1]):
+        if has_main_loop(problem) and "unpack" not in fast and is_within_reach(problem, fast[-1]):
             fast = fast[-1:]
         is_thin = max(m, n) <= 16 or (min(m, n) == 1 and problem.operator.a.itemsize > 1)
         return [*fast, "dot"] if is_thin else fast

@@ -104,17 +104,12 @@ def arranged(problem: Problem, schedule: Schedule) -> Problem:
         columns=_ordered(problem.columns, out if schedule.lead_n == "out" else b),
         depth=_ordered(problem.depth, a if schedule.lead_k == "a" else b),
     )
-    return problem.transposed() if lies_along_rows(problem) != schedule.swap else problem
+    return problem.transposed() if problem.lies_along_rows != schedule.swap else problem
 
 
 def is_within_reach(problem: Problem, loop: str) -> bool:
     """Whether a loop can read both operands where they lie, in their own order of indices."""
     return LOOPS[loop].can_read(arranged(problem, replace(IDLE, lead_m="in", lead_n="in")))
-
-
-def lies_along_rows(problem: Problem) -> bool:
-    within = [label for label in problem.lead.fastest() if label not in problem.batch]
-    return problem.is_transposable and bool(within) and within[0] in problem.rows
 
 
 def packed(problem: Problem, schedule: Schedule, workspaces: Workspaces) -> tuple[Problem, list[Pass]]:
@@ -152,7 +147,9 @@ def _pack(
             tensor = workspaces.dense(kind, line, rest + batch, problem.extents, padded=True)
             passes.append(Pass(problem.extents, line + rest + batch, member, kind, AS_IT_IS, [tensor]))
             copies.append(Field((tensor,)))
-        problem = replace(problem, a=stacked(copies)) if side == "a" else replace(problem, b=stacked(copies))
+        problem = (
+            replace(problem, a=stacked(copies)) if side == "a" else replace(problem, b=stacked(copies), weights=())
+        )
     return problem, passes
 
 

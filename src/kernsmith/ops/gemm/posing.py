@@ -21,7 +21,7 @@ from kernsmith.ops.gemm.descriptor import GemmDescriptor, Side
 from kernsmith.ops.gemm.endings import Reduced, Whole, endings_of
 from kernsmith.ops.gemm.indexing import GROUP, Indexing, index
 from kernsmith.ops.gemm.outputs import Output, OutputBinder, ReducedOutput, simplified
-from kernsmith.ops.gemm.problem import Groups, Operator, Problem, Scales
+from kernsmith.ops.gemm.problem import Groups, Operator, Problem, Scales, Weights
 from kernsmith.ops.gemm.semirings import PLUS_TIMES, semiring_named, semiring_over
 from kernsmith.ops.generate.fields import Coordinate, Field, Labels, Tensor, combined, constant, stacked
 from kernsmith.ops.trace.c_code import BOOL, F32, F64, CodeBuilder, CValue, Kind, widest, working
@@ -31,6 +31,7 @@ from kernsmith.ops.trace.symbolic import cast, where
 from kernsmith.ops.trace.tape import Tape, replay
 
 _TENSOR_CORE_BYTES = ("float8_e4m3fn", "float8_e5m2", "int8")
+_WEIGHT_BYTES = ("float8_e4m3fn", "int8", "uint8")
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,7 @@ class _Factors(NamedTuple):
     b: list[Field]  # each member
     scales: list[Field]  # of A and then of each B, if `a` and `b` are the stored values of operands with scales
     operator: Operator
+    weights: tuple[Weights, ...]
 
 
 def bind(descriptor: GemmDescriptor, arguments: Arguments) -> Problem:
@@ -86,7 +88,7 @@ def bind(descriptor: GemmDescriptor, arguments: Arguments) -> Problem:
         [x for x in binder.stored if x is not None],
     )
     fields = _Fields(binder, indexing, semiring_named(descriptor.semiring).arithmetic(stored, asked))
-    a, b, scales, operator = _factors(descriptor, fields, of_a, of_b, code, asked)
+    a, b, scales, operator, weights = _factors(descriptor, fields, of_a, of_b, code, asked)
 
     c = [_c(descriptor.c, fields, of_c or outs)] if descriptor.c else []
     terms = [*map(fields.broadcast, scalars), *c, *map(fields.broadcast, operands)]
@@ -121,6 +123,7 @@ def bind(descriptor: GemmDescriptor, arguments: Arguments) -> Problem:
         out=indexing.out,
         scales=Scales(scales[0], stacked(scales[1:])) if scales else None,
         groups=Groups(binder.ends(ends), "rows" if indexing.has_grouped_rows else "depth") if ends else None,
+        weights=weights,
     )
 
 
@@ -149,7 +152,29 @@ def _factors(
     if depth := _scale_depth(scales, _summed(indexing)):
         operator = replace(operator, sum=Kind(F32), scale_depth=depth)
     a, *b = map(_as_elements, loaded, kinds)
-    return _Factors(a, b, scales, operator)
+    is_narrow = operator.is_real_product and element.itemsize == 2 and operator.real == F32
+    if weights := _weights(descriptor, binder, indexing, of_b) if is_narrow else ():
+        operator = replace(operator, weight_bits=4 if of_b[0].form.layout == "int4" else 8)
+    return _Factors(a, b, scales, operator, weights)
+
+
+def _weights(
+    descriptor: GemmDescriptor, binder: OperandBinder, indexing: Indexing, of_b: list[Operand]
+) -> tuple[Weights, ...]:
+    """The parts of each B, if all are quantised to one type and have no transform."""
+    if descriptor.b.transform or not all(each.form.has_scales for each in of_b):
+        return ()
+    found, types = [], set()
+    for member in of_b:
+        values, *factors = binder.scaled_parts(member, indexing.b)
+        stored, is_int4 = values.sources[0], member.form.layout == "int4"
+        if not isinstance(stored, Tensor) or stored.kind.dtype.name not in _WEIGHT_BYTES:
+            return ()
+        if is_int4 and indexing.b[-2:-1] != _summed(indexing):  # a byte's two halves must be terms of one sum
+            return ()
+        found.append(Weights(stored, *factors))
+        types.add((stored.kind, is_int4))
+    return tuple(found) if len(types) == 1 else ()
 
 
 def _c(side: Side, fields: _Fields, parts: list[Operand]) -> Field:

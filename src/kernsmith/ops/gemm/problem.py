@@ -29,6 +29,7 @@ class Operator:
     swapped: bool = False  # `a` is the caller's B
     members: int = 1  # of B's stack, each with a sum of its own
     scale_depth: int = 0  # if the problem has scales, how many neighbours along K share them
+    weight_bits: int = 0  # if the problem has `weights`, how many each takes
 
     @property
     def zero(self) -> Any:
@@ -56,6 +57,14 @@ class Scales(NamedTuple):
 
     a: Field
     b: Field
+
+
+class Weights(NamedTuple):
+    """The parts of a quantised B, whose elements are (stored − zeros) × scales."""
+
+    stored: Tensor  # of bytes
+    scales: Field
+    zeros: Field | None = None
 
 
 @dataclass(frozen=True)
@@ -102,6 +111,8 @@ class Problem:
     #: The sums as an earlier launch found them. Only a tile in which one cannot be used is summed.
     given_sums: Field | None = None
     stream: StreamK | None = None
+    #: What each member of `b` is computed from, for a loop that unpacks it in its own way.
+    weights: tuple[Weights, ...] = ()
 
     def size(self, labels: Labels) -> int:
         return math.prod(self.extents[label] for label in labels)
@@ -166,11 +177,18 @@ class Problem:
     def is_transposable(self) -> bool:
         return not (self.b.stack or (self.groups and self.groups.along == "rows"))
 
+    @property
+    def lies_along_rows(self) -> bool:
+        """Whether the result does, and the operands may change places so that it does not."""
+        within = [label for label in self.lead.fastest() if label not in self.batch]
+        return self.is_transposable and bool(within) and within[0] in self.rows
+
     def transposed(self) -> Self:
         """The same sums, with the operands' places exchanged."""
         old, scales = self.operator, self.scales and Scales(self.scales.b, self.scales.a)
         swapped = replace(old, a=old.b, b=old.a, swapped=not old.swapped)
-        return replace(self, rows=self.columns, columns=self.rows, a=self.b, b=self.a, operator=swapped, scales=scales)
+        turned = replace(self, rows=self.columns, columns=self.rows, a=self.b, b=self.a)
+        return replace(turned, operator=swapped, scales=scales, weights=())
 
     def with_scales_applied(self) -> Self:
         """The same sums, of float32 elements that are scaled as they are loaded."""

@@ -9,7 +9,7 @@ from kernsmith.backends.contract import DeviceInfo
 from kernsmith.errors import hint
 from kernsmith.ops.gemm.loops import LOOPS
 from kernsmith.ops.gemm.loops.loop import LoopLimits, parsed
-from kernsmith.ops.gemm.lowering import arranged, has_main_loop, lies_along_rows
+from kernsmith.ops.gemm.lowering import arranged, has_main_loop
 from kernsmith.ops.gemm.problem import Operator, Problem
 from kernsmith.ops.gemm.schedule import COMMON, IDLE, STREAM_K, Schedule
 from kernsmith.space import Space
@@ -89,7 +89,7 @@ def space_for(problem: Problem, device: DeviceInfo, orders: Mapping[str, Any], f
 
 
 def _fitting(problem: Problem, device: DeviceInfo) -> list[str]:
-    sizes = problem.transposed().sizes if lies_along_rows(problem) else problem.sizes
+    sizes = problem.transposed().sizes if problem.lies_along_rows else problem.sizes
     m, n = f"({sizes['n']} if SWAP else {sizes['m']})", f"({sizes['m']} if SWAP else {sizes['n']})"
     tiles = f"{sizes['batch']} * ceil_div({m}, TILE_M) * ceil_div({n}, TILE_N)"
     return [

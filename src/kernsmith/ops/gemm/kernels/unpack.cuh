@@ -1,0 +1,198 @@
+// The tensor-core main loop for quantised weights, on sm_80 and later. They stay packed until they are in registers.
+//
+//   weights      --cp.async, STAGES - 1 tiles ahead--> shared --> registers --unpack--> mma.sync's A, 16 columns each
+//   activations  --cp.async, likewise----------------> shared --> registers ----------> mma.sync's B, 8 rows each
+//   scales, zeros --for many tiles at once--> a table in shared memory
+//
+// A warp takes PART_M x PART_N of the tile, and STEP_K of its depth. Each lane of a quad takes LANE_K neighbours along K,
+// which is not the instruction's order, but is the same for both operands. At the end, the warps' sums meet in shared
+// memory, and are added up in a fixed order.
+
+#include "scheduler.cl"
+#include "weights.cuh"
+
+INLINE int a_index(int lane, int i) { return lane + i * a_LANES; }
+INLINE int b_index(int lane, int j) { return lane * b_PART + j; }
+#include "part.cl"
+
+constexpr int LANE_K = 32, STEP_K = 4 * LANE_K;
+constexpr int WARP_ROWS = TILE_M / PART_M, WARP_COLUMNS = TILE_N / PART_N, WARP_DEPTHS = TILE_K / STEP_K;
+constexpr int LINES = MEMBERS * TILE_N, OCTETS = MEMBERS * PART_N / 8;  // of weights: a tile's, and a warp's in eights
+constexpr int a_LINE = 2 * TILE_K, b_LINE = TILE_K * WEIGHT_BITS / 8;   // in bytes
+constexpr int a_BYTES = TILE_M * a_LINE, STAGE_BYTES = a_BYTES + LINES * b_LINE;
+constexpr int TABLE_TILES = TABLE_ENTRIES / (TILE_K / GROUP_K * LINES), TABLE_GROUPS = TABLE_TILES * TILE_K / GROUP_K;
+
+typedef PACKET(u32, 4, 16) Chunk;
+typedef f32 WarpSums[OCTETS / 2][PART_M / 8][4];
+
+// Where a line's chunk lies. Eight lanes read at once, four from each of two lines, and no two from the same bank.
+INLINE u32 a_offset(u32 line, u32 chunk) { return line * a_LINE + (chunk ^ chunk / 8 % 2 * 2 ^ line % 2) * 16; }
+INLINE u32 b_offset(u32 line, u32 chunk) { return line * b_LINE + (chunk ^ line % 2 * (WEIGHT_BITS == 8 ? 1 : b_LINE > 64 ? 4 : 0)) * 16; }
+
+// From a warp's first line of weights to its i-th eight.
+INLINE int octet_line(int i) { return i / (PART_N / 8) * TILE_N + i % (PART_N / 8) * 8; }
+
+INLINE void copy_chunk(u8* to, const void* from, bool exists) {
+  const u32 address = __cvta_generic_to_shared(to);
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(address), "l"(from), "r"(exists ? 16 : 0));
+}
+
+INLINE void mma(f32* d, const Run& upper, const Run& lower, const Run& x, int i) {
+  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." HALF "." HALF ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+               : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
+               : "r"(upper.pairs[i]), "r"(lower.pairs[i]), "r"(upper.pairs[i + 1]), "r"(lower.pairs[i + 1]), "r"(x.pairs[i]), "r"(x.pairs[i + 1]));
+}
+
+// A thread's share of the copying of COUNT lines: the same chunk of every DOWN-th.
+template <int COUNT, int LINE>
+struct Share {
+  static constexpr u32 ACROSS = LINE / 16, DOWN = THREADS / ACROSS, PASSES = CEIL_DIV(COUNT, DOWN);
+  static INLINE u32 chunk() { return threadIdx.x % ACROSS; }
+  static INLINE int line(int pass) { return threadIdx.x / ACROSS + pass * DOWN; }
+  static INLINE Index depth() { return chunk() * (TILE_K / ACROSS); }
+};
+typedef Share<TILE_M, a_LINE> a_Share;
+typedef Share<TILE_N, b_LINE> b_Share;
+struct Lines { a_Place a[a_Share::PASSES]; b_Place b[b_Share::PASSES]; };
+
+INLINE Lines locate(PARAMETERS, const Work& work) {
+  Lines lines;
+  UNROLL for (int pass = 0; pass < a_Share::PASSES; ++pass)
+    lines.a[pass] = a_sum(a_batch(ARGUMENTS, work.batch), a_outer(ARGUMENTS, LESSER(work.row + a_Share::line(pass), work.rows - 1)));
+  UNROLL for (int pass = 0; pass < b_Share::PASSES; ++pass)
+    lines.b[pass] = b_sum(b_batch(ARGUMENTS, work.batch), b_outer(ARGUMENTS, LESSER(work.column + b_Share::line(pass), sizes.columns - 1)));
+  return lines;
+}
+
+// Past the end of K lie zeros. Rows past the last are left as they are, since their sums are never stored.
+INLINE void copy_tile(PARAMETERS, u8* stage, const Work& work, const Lines& lines, Index k) {
+  if (k < work.end) {
+    const bool has_a = k + a_Share::depth() < work.end, has_b = k + b_Share::depth() < work.end;
+    const b_Place b_along = b_depth(ARGUMENTS, (has_b ? k + b_Share::depth() : 0) >> (WEIGHT_BITS == 4));
+    UNROLL for (int pass = 0; pass < b_Share::PASSES; ++pass)
+      if (b_Share::DOWN <= TILE_N || b_Share::line(pass) < TILE_N)
+        UNROLL for (int member = 0; member < MEMBERS; ++member)
+          copy_chunk(stage + a_BYTES + member * TILE_N * b_LINE + b_offset(b_Share::line(pass), b_Share::chunk()),
+                     b_address(ARGUMENTS, b_sum(lines.b[pass], b_along), member), has_b);
+    const a_Place a_along = a_depth(ARGUMENTS, has_a ? k + a_Share::depth() : 0);
+    UNROLL for (int pass = 0; pass < a_Share::PASSES; ++pass)
+      if (a_Share::line(pass) < LESSER(work.rows - work.row, TILE_M))
+        copy_chunk(stage + a_offset(a_Share::line(pass), a_Share::chunk()), a_address(ARGUMENTS, a_sum(lines.a[pass], a_along), 0), has_a);
+  }
+  asm volatile("cp.async.commit_group;");
+}
+
+// The table has a line of factors for each group from `k` on. Past the end of K they are 0, and so are the weights.
+// `meanwhile` runs while they are on their way. Returns whether they are in pairs.
+template <class Function>
+INLINE bool fill_table(PARAMETERS, Factors* table, const Work& work, Index k, Function meanwhile) {
+  constexpr int COUNT = TABLE_GROUPS * TILE_N, PASSES = CEIL_DIV(COUNT, THREADS);
+  const auto column = [](int pass) { return (int)(threadIdx.x % TILE_N + pass * THREADS % TILE_N); };
+  const auto group = [](int pass) { return (int)(threadIdx.x / TILE_N + pass * THREADS / TILE_N); };
+  factors_Raw raw[PASSES];
+  UNROLL for (int pass = 0; pass < PASSES; ++pass) {
+    const factors_Place outer = factors_outer(ARGUMENTS, LESSER(work.column + column(pass), sizes.columns - 1));
+    const factors_Place depth = factors_depth(ARGUMENTS, k + LESSER(group(pass) * GROUP_K, work.end - 1 - k));
+    raw[pass] = factors_fetch(ARGUMENTS, factors_sum(factors_batch(ARGUMENTS, work.batch), factors_sum(outer, depth)));
+  }
+  meanwhile();
+  const auto scale = [&](int pass, int member) { return factors_value(ARGUMENTS, &raw[pass], member); };
+  const auto zero_point = [&](int pass, int member) { return factors_value(ARGUMENTS, &raw[pass], MEMBERS + member); };
+  bool in_pairs = true;
+  UNROLL for (int i = 0; i < PASSES * MEMBERS; ++i) in_pairs &= suits_pairs(scale(i / MEMBERS, i % MEMBERS), zero_point(i / MEMBERS, i % MEMBERS));
+  in_pairs = __syncthreads_and(in_pairs);  // and now no warp reads the last table
+  UNROLL for (int pass = 0; pass < PASSES; ++pass)
+    UNROLL for (int member = 0; member < MEMBERS; ++member) {
+      const Factors own = factors_of(scale(pass, member), zero_point(pass, member), in_pairs);
+      if (COUNT % THREADS == 0 || group(pass) < TABLE_GROUPS)
+        table[group(pass) * LINES + member * TILE_N + column(pass)] = group(pass) * GROUP_K < work.end - k ? own : Factors{0, 0};
+    }
+  return in_pairs;
+}
+
+// Where a lane's first activation and weight lie in the tile.
+struct Corner { u32 row, column, k; };
+
+template <bool IN_PAIRS>
+INLINE void multiply(WarpSums& sums, const u8* stage, const Factors* table, Corner own) {
+  constexpr int CHUNK_RUNS = 4 / RUN_WORDS;
+  Factors factors[OCTETS];
+  Chunk packed[OCTETS];
+  UNROLL for (int j = 0; j < OCTETS; ++j) factors[j] = table[own.k / GROUP_K * LINES + own.column + octet_line(j)];
+  UNROLL for (int run = 0; run < LANE_K / RUN; ++run) {
+    if (run % CHUNK_RUNS == 0)
+      UNROLL for (int j = 0; j < OCTETS; ++j)
+        packed[j] = *(const Chunk*)(stage + a_BYTES + b_offset(own.column, own.k / RUN / CHUNK_RUNS + run / CHUNK_RUNS) + octet_line(j) * b_LINE);
+    Run weights[OCTETS];
+    UNROLL for (int j = 0; j < OCTETS; ++j) weights[j] = unpacked<IN_PAIRS>(&packed[j].at[run % CHUNK_RUNS * RUN_WORDS], factors[j]);
+    UNROLL for (int i = 0; i < PART_M / 8; ++i) {
+      const Chunk chunk = *(const Chunk*)(stage + a_offset(own.row, own.k / RUN + run) + 8 * i * a_LINE);
+      const Run x = paired_alike(chunk.at);
+      UNROLL for (int pair = 0; pair < RUN / 2; pair += 2)
+        UNROLL for (int j = 0; j < OCTETS / 2; ++j) mma(sums[j][i], weights[2 * j], weights[2 * j + 1], x, pair);
+    }
+  }
+}
+
+INLINE void sum_tile(PARAMETERS, WarpSums& sums, u8* memory, const Work& work, const Lines& lines, Corner own) {
+  Factors* const table = (Factors*)(memory + STAGES * STAGE_BYTES);
+  const bool has_rows = WARP_ROWS == 1 || (int)(own.row & -PART_M) < work.rows - work.row;
+  u32 reading = 0, writing = (STAGES - 1) * STAGE_BYTES;
+  copy_tile(ARGUMENTS, memory, work, lines, work.begin);
+  ROLLED for (Index k = work.begin; k < work.end;) {
+    // Loads return in order, so the first tile would wait for the others if the table were asked for after them.
+    const bool in_pairs = fill_table(ARGUMENTS, table, work, k, [&] {
+      if (k == work.begin)
+        ROLLED for (int stage = 1; stage < STAGES - 1; ++stage) copy_tile(ARGUMENTS, memory + stage * STAGE_BYTES, work, lines, k + stage * TILE_K);
+    });
+    ROLLED for (int tile = 0; tile < TABLE_TILES && k < work.end; ++tile, k += TILE_K) {
+      asm volatile("cp.async.wait_group %0;" ::"n"(STAGES - 2) : "memory");
+      BARRIER();
+      copy_tile(ARGUMENTS, memory + writing, work, lines, k + (STAGES - 1) * TILE_K);
+      const Factors* const factors = table + tile * (TILE_K / GROUP_K * LINES);
+      if (has_rows && !WEIGHTS_FLOAT && in_pairs) multiply<true>(sums, memory + reading, factors, own);
+      else if (has_rows) multiply<false>(sums, memory + reading, factors, own);
+      writing = reading;
+      reading = reading == (STAGES - 1) * STAGE_BYTES ? 0 : reading + STAGE_BYTES;
+    }
+  }
+}
+
+// Adds up the warps' sums, and shares them out again so that each thread has neighbours in a row.
+INLINE void store_tile(PARAMETERS, const WarpSums& sums, f32* handed, const Work& work, Corner own) {
+  constexpr int PITCH = LINES + 4;  // so that a warp writes to every bank
+  typedef PACKET(f32, b_PART, 16) Neighbours;
+  f32* const first = handed + (own.k / STEP_K * TILE_M + (own.row & -8) + threadIdx.x % 4 * 2) * PITCH + own.column;
+  BARRIER();  // they lie where the tiles were
+  UNROLL for (int j = 0; j < OCTETS; ++j)
+    UNROLL for (int i = 0; i < PART_M / 4; ++i) first[(i / 2 * 8 + i % 2) * PITCH + octet_line(j)] = sums[j / 2][i / 2][j % 2 * 2 + i % 2];
+  BARRIER();
+  const i32x2 lane = pair_i32(threadIdx.x / b_LANES, threadIdx.x % b_LANES);
+  if (lane.x >= a_LANES) return;
+  Sum part[a_PART][WIDTH];
+  UNROLL for (int i = 0; i < a_PART; ++i)
+    UNROLL for (int member = 0; member < MEMBERS; ++member)
+      UNROLL for (int depth = 0; depth < WARP_DEPTHS; ++depth) {
+        const Neighbours more = *(const Neighbours*)&handed[(depth * TILE_M + a_index(lane.x, i)) * PITCH + member * TILE_N + b_index(lane.y, 0)];
+        UNROLL for (int j = 0; j < b_PART; ++j) part[i][member * b_PART + j] = depth ? part[i][member * b_PART + j] + more.at[j] : more.at[j];
+      }
+  store_part(ARGUMENTS, part, work, lane);
+}
+
+KERNEL kernsmith_unpack(KERNEL_PARAMETERS) {
+  SHARED(u8, memory);
+  const u32 warp = threadIdx.x / 32, quad = threadIdx.x % 32 / 4;
+  const Corner own = {warp / (WARP_COLUMNS * WARP_DEPTHS) % WARP_ROWS * PART_M + quad, warp % WARP_COLUMNS * PART_N + quad,
+                      warp / WARP_COLUMNS % WARP_DEPTHS * STEP_K + threadIdx.x % 4 * LANE_K};
+  if (AWAITS_FIRST) AWAIT_INPUTS();
+  for (u32 turn = 0; turn < turns_of(ARGUMENTS); ++turn) {
+    const Work work = work_of(ARGUMENTS, BLOCK, turn, TILE_M, TILE_N);
+    if (!work.exists) continue;
+    const Lines lines = locate(ARGUMENTS, work);
+    WarpSums sums = {};
+    if (!AWAITS_FIRST) AWAIT_INPUTS();
+    if (has_terms(&work)) sum_tile(ARGUMENTS, sums, memory, work, lines, own);
+    store_tile(ARGUMENTS, sums, (f32*)memory, work, own);
+    if (HAS_TURNS) BARRIER();  // the next turn's tiles lie where the sums are
+  }
+}

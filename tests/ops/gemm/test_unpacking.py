@@ -1,0 +1,140 @@
+"""The `unpack` loop, which takes quantised weights to the tensor cores through registers."""
+
+import numpy as np
+import pytest
+from emulator import emulate
+from products import BF16, E4M3, assert_product, kernel_for, laid_out, values, wide
+
+import kernsmith as ks
+from kernsmith import ops
+
+EMULATED = [pytest.mark.system, pytest.mark.compiler("c++")]
+on_each = pytest.mark.parametrize(
+    "where", [pytest.param("sm_90", marks=EMULATED), pytest.param("cuda", marks=pytest.mark.gpu)]
+)
+
+
+def tiling(*numbers):
+    return dict(zip(("TILE_M", "TILE_N", "TILE_K", "PART_M", "PART_N", "STAGES"), numbers, strict=True))
+
+
+def multiply(where, x, w, config=()):
+    out, config = np.zeros((len(x), w.shape[-1]), np.float32), {"LOOP": "unpack", "SPLIT_K": 1} | dict(config)
+    if where != "cuda":
+        emulate(kernel_for(where, ops.Gemm(), x, w, out=out, compute_units=2), config)
+        return out
+    kernel = ops.Gemm(backend="cuda").kernel(x, w, out=out)
+    if "unpack" not in kernel.spec().loops:
+        pytest.skip("this GPU has no unpack loop")
+    kernel.using(kernel.spec().checked_config(config, "a test"))(*kernel.args)
+    return out
+
+
+def check_every_weight(where, stored, dtype, scale_dtype, zeros):
+    """Each row of the identity picks out one row of weights."""
+    rng, bits = np.random.default_rng(0), 4 if stored == "int4" else 8
+    packed = rng.permuted(np.resize(np.arange(256, dtype=np.uint8), (24, 16 * bits)), axis=1)
+    packed = packed if bits == 4 else packed.view(stored)
+    if stored == E4M3:
+        packed[np.isnan(packed)] = 0
+    zeros = rng.choice(zeros, (4, 24)) if isinstance(zeros, np.ndarray) else zeros
+    scales = (rng.standard_normal((4, 24)) * np.logspace(-6, 0, 24)).astype(scale_dtype)
+    w = ops.Quantized(packed, scales, zeros, (32, 1), bits, 128)
+    found = multiply(where, np.eye(128, dtype=dtype), w, tiling(64, 32, 128, 64, 16, 2))
+    np.testing.assert_array_equal(found, wide(w.dequantize().astype(dtype)))
+
+
+@on_each
+@pytest.mark.parametrize("dtype", [np.float16, BF16])
+@pytest.mark.parametrize(
+    ("stored", "has_wide_scales", "zeros"),
+    [
+        ("int4", False, 8),
+        ("int4", False, np.int8([-128, 0, 7, 127])),
+        ("int4", False, 1001),
+        ("int4", True, np.float32([7.3, 8])),
+        (np.uint8, False, np.float32([0, 127, 129, 255, 256])),
+        (np.uint8, False, np.int8([-127, 3])),
+        (np.int8, False, None),
+        (np.int8, True, -3),
+        (E4M3, False, None),
+    ],
+    ids=str,
+)
+def test_each_weight_has_the_bits_that_dequantize_gives(where, dtype, stored, has_wide_scales, zeros):
+    check_every_weight(where, stored, dtype, np.float32 if has_wide_scales else dtype, zeros)
+
+
+@pytest.mark.system
+@pytest.mark.compiler("c++")
+def test_float8_is_unpacked_where_no_instruction_does_that():
+    check_every_weight("sm_80", E4M3, BF16, BF16, None)
+
+
+@on_each
+@pytest.mark.parametrize(
+    ("name", "sizes", "depth", "config"),
+    [
+        ("int4", (1, 70, 1152), 128, tiling(8, 64, 512, 8, 32, 4)),
+        ("int4", (35, 130, 2080), 32, tiling(32, 128, 256, 32, 32, 5)),  # the table is filled three times
+        ("int4", (20, 33, 1280), 256, tiling(16, 16, 1024, 16, 16, 2) | {"SPLIT_K": 2}),
+        ("int4", (70, 40, 384), 96, tiling(128, 64, 128, 64, 64, 3)),
+        ("int8", (9, 50, 864), None, tiling(16, 32, 256, 8, 16, 3) | {"SPLIT_K": 3}),
+        ("float8", (3, 20, 64), 64, tiling(8, 32, 128, 8, 16, 8)),
+    ],
+    ids=str,
+)
+def test_tiles_may_overhang_every_edge(where, name, sizes, depth, config):
+    rng, (m, n, k) = np.random.default_rng(0), sizes
+    x, w = values(rng, (m, k), BF16), ops.quantize(values(rng, (k, n), BF16), name, (depth, 1))
+    assert_product(multiply(where, laid_out(x, "padded rows"), w, config), x, w.dequantize())
+
+
+@on_each
+def test_a_weight_past_the_end_of_k_does_not_overflow(where):
+    w = ops.Quantized.from_integers(np.ones((32, 16), np.int8), np.float16(6e4), 0, bits=4, block=(None, None))
+    w = ops.Quantized(w.packed * 9, w.scales, 8, w.block, 4, 32)  # a byte of zeros would be -8 times the scale
+    np.testing.assert_array_equal(multiply(where, np.ones((2, 32), np.float16), w), np.full((2, 16), 32 * 6e4))
+
+
+def empty_weights(k, n, depth=128, *batch):
+    scales = np.empty((*batch, -(-k // depth), n), BF16)
+    return ops.Quantized(np.empty((*batch, n, k // 2), np.uint8), scales, 8, (depth, 1), 4, k)
+
+
+def spec_for(architecture, rows, w, dtype=BF16, layout="C", **options):
+    x, out = np.empty((rows, w.shape[-2]), dtype), np.empty((rows, w.shape[-1]), dtype, layout)
+    return kernel_for(architecture, ops.Gemm(**options), x, w, out=out).spec()
+
+
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_86", "sm_90"])
+def test_it_is_the_default_for_few_rows(architecture):
+    for rows in (1, 16, 100):
+        assert spec_for(architecture, rows, empty_weights(8192, 8192)).default["LOOP"] == "unpack"
+
+
+def test_it_is_the_default_for_gated_experts_but_not_for_many_rows():
+    stack, ends = ops.Stack(*[empty_weights(2048, 768, 128, 64)] * 2), np.zeros(64, np.int32)
+    x, out, gemm = np.empty((1024, 2048), BF16), np.empty((1024, 768), BF16), ops.Gemm(epilogue=lambda g, u: g * u)
+    assert kernel_for("sm_90", gemm, x, stack, out=out, groups=ends).default["LOOP"] == "unpack"
+    assert spec_for("sm_90", 4096, empty_weights(8192, 8192)).default["LOOP"] == "wgmma"
+
+
+@pytest.mark.parametrize(
+    ("architecture", "k", "depth", "options"),
+    [
+        ("sm_75", 256, 128, {}),
+        ("sm_90", 256, 16, {}),
+        ("sm_90", 240, 128, {}),
+        ("sm_90", 256, 128, {"dtype": np.float32}),
+        ("sm_90", 256, 128, {"layout": "F"}),
+        ("sm_90", 256, 128, {"transform_b": abs}),
+        ("sm_90", 256, 128, {"semiring": "min_plus"}),
+    ],
+    ids=str,
+)
+def test_what_it_cannot_take_goes_to_another_loop(architecture, k, depth, options):
+    spec = spec_for(architecture, 8, empty_weights(k, 64, depth), **options)
+    assert spec.default["LOOP"] != "unpack"
+    with pytest.raises(ks.UsageError, match="no loop 'unpack'"):
+        spec.checked_config({"LOOP": "unpack"}, "a test")
