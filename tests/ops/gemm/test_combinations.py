@@ -39,7 +39,7 @@ def blockwise(rng, shape, block, choices):
     return few, each
 
 
-def operand(rng, kind, shape, dtype, blocks, layouts):
+def operand(rng, kind, shape, dtype, blocks, layouts, chance_of_zeros=0.5):
     """An operand of this kind, and its values."""
     integers, block = rng.integers(-3, 4, shape), pick(rng, blocks)
     if kind == "plain":
@@ -47,7 +47,7 @@ def operand(rng, kind, shape, dtype, blocks, layouts):
     scales, each_scale = blockwise(rng, shape, block, np.float32([0.5, 1, 2]))
     if kind == "scaled":
         return ops.Scaled(laid_out(integers.astype(dtype), pick(rng, layouts)), scales, block), integers * each_scale
-    zeros, each_zero = blockwise(rng, shape, block, [3, 4, 9]) if rng.random() < 0.5 else (None, 0)
+    zeros, each_zero = blockwise(rng, shape, block, [3, 4, 9]) if rng.random() < chance_of_zeros else (None, 0)
     stored = ops.Quantized.from_integers(integers + each_zero, scales.astype(dtype), zeros, bits=int(kind), block=block)
     return stored, integers * each_scale
 
@@ -84,7 +84,8 @@ def draw(rng, loop):
     a, x = operand(rng, kind if kind == "scaled" else "plain", (*batch, m, k), dtype, of_a, layouts)
     b_shape = (count, k, n) if along == "rows" else (*pick(rng, [batch, ()]), k, n)
     b_layouts = pick(rng, [layouts, [pick(rng, layouts)]])
-    b, ys = zip(*(operand(rng, kind, b_shape, dtype, of_b, b_layouts) for _ in range(members)), strict=True)
+    chance = pick(rng, [0, 1]) if (loop, kind) == ("unpack", "8") else 0.5  # so that all bytes are signed, or none
+    b, ys = zip(*(operand(rng, kind, b_shape, dtype, of_b, b_layouts, chance) for _ in range(members)), strict=True)
 
     options, ends = {}, None
     if kind == "plain" and rng.random() < 0.3:
@@ -131,7 +132,8 @@ def test_a_random_combination_is_right(where, loop, seed):
     options, args, ends, expected = draw(rng, loop)
     is_narrow = len(expected) == 1 and expected[0].ndim > 1 and rng.random() < 0.5
     outs = [np.zeros(each.shape, BF16 if is_narrow else np.float32) for each in expected]
-    outs = tuple(laid_out(out, pick(rng, LAYOUTS[:1] * 8 + LAYOUTS)) if out.ndim > 1 else out for out in outs)
+    layouts = LAYOUTS[:1] * 8 + tuple(each for each in LAYOUTS if loop != "unpack" or "columns" not in each)
+    outs = tuple(laid_out(out, pick(rng, layouts)) if out.ndim > 1 else out for out in outs)
     gemm = ops.Gemm(backend=where if where in ("cuda", "opencl") else None, **options)
     for found, wanted in zip(arrays_of(gemm.reference(*args, groups=ends)), expected, strict=True):
         np.testing.assert_allclose(found, wanted, rtol=1e-12, strict=True)

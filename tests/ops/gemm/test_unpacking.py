@@ -18,8 +18,11 @@ def tiling(*numbers):
     return dict(zip(("TILE_M", "TILE_N", "TILE_K", "PART_M", "PART_N", "STAGES"), numbers, strict=True))
 
 
-def multiply(where, x, w, config=()):
-    out, config = np.zeros((len(x), w.shape[-1]), np.float32), {"LOOP": "unpack", "SPLIT_K": 1} | dict(config)
+def multiply(where, x, w, config=(), shape=None):
+    out, config = (
+        np.zeros((len(x), (shape or w.shape)[-1]), np.float32),
+        {"LOOP": "unpack", "SPLIT_K": 1} | dict(config),
+    )
     if where != "cuda":
         emulate(kernel_for(where, ops.Gemm(), x, w, out=out, compute_units=2), config)
         return out
@@ -97,6 +100,16 @@ def test_a_weight_past_the_end_of_k_does_not_overflow(where):
     np.testing.assert_array_equal(multiply(where, np.ones((2, 32), np.float16), w), np.full((2, 16), 32 * 6e4))
 
 
+@pytest.mark.parametrize("layout", ["columns", "unaligned"])
+@on_each
+def test_activations_that_it_cannot_read_are_packed_and_weights_may_be_scaled(where, layout):
+    rng = np.random.default_rng(0)
+    x, stored, scales = values(rng, (5, 96), np.float16), values(rng, (40, 96), np.int8).T, np.float32([0.5, 3] * 20)
+    assert_product(
+        multiply(where, laid_out(x, layout), ops.Scaled(stored, scales), shape=stored.shape), x, stored * scales
+    )
+
+
 def empty_weights(k, n, depth=128, *batch):
     scales = np.empty((*batch, -(-k // depth), n), BF16)
     return ops.Quantized(np.empty((*batch, n, k // 2), np.uint8), scales, 8, (depth, 1), 4, k)
@@ -111,6 +124,11 @@ def spec_for(architecture, rows, w, dtype=BF16, layout="C", **options):
 def test_it_is_the_default_for_few_rows(architecture):
     for rows in (1, 16, 100):
         assert spec_for(architecture, rows, empty_weights(8192, 8192)).default["LOOP"] == "unpack"
+
+
+def test_tuning_tries_it_beside_the_other_loops():
+    spec = spec_for("sm_90", 16, empty_weights(8192, 8192))
+    assert all(spec.checked_config({"LOOP": loop}, "a test") in spec.space for loop in ("unpack", "mma"))
 
 
 def test_it_is_the_default_for_gated_experts_but_not_for_many_rows():

@@ -164,7 +164,7 @@ class GemmSpec(OpSpec):
             return loops
         if has_main_loop(problem) and "unpack" not in fast and is_within_reach(problem, fast[-1]):
             fast = fast[-1:]
-        is_thin = max(m, n) <= 16 or (min(m, n) == 1 and problem.operator.a.itemsize > 1)
+        is_thin = max(m, n) <= 16 or (min(m, n) == 1 and problem.operator.a.itemsize > 1 and "unpack" not in fast)
         return [*fast, "dot"] if is_thin else fast
 
     def _bases(self, loop: Any) -> Iterator[Config]:

@@ -32,9 +32,8 @@ INLINE u32 b_offset(u32 line, u32 chunk) { return line * b_LINE + (chunk ^ line 
 // From a warp's first line of weights to its i-th eight.
 INLINE int octet_line(int i) { return i / (PART_N / 8) * TILE_N + i % (PART_N / 8) * 8; }
 
-INLINE void copy_chunk(u8* to, const void* from, bool exists) {
-  const u32 address = __cvta_generic_to_shared(to);
-  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(address), "l"(from), "r"(exists ? 16 : 0));
+INLINE void copy_chunk(u32 to, const void* from, bool exists) {
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(exists ? 16 : 0));
 }
 
 INLINE void mma(f32* d, const Run& upper, const Run& lower, const Run& x, int i) {
@@ -50,10 +49,14 @@ struct Share {
   static INLINE u32 chunk() { return threadIdx.x % ACROSS; }
   static INLINE int line(int pass) { return threadIdx.x / ACROSS + pass * DOWN; }
   static INLINE Index depth() { return chunk() * (TILE_K / ACROSS); }
+  template <class Layout>  // which repeats every two lines
+  static INLINE u32 offset(int pass, Layout layout) { return layout(line(0) + pass * DOWN % 2, chunk()) + pass * DOWN / 2 * 2 * LINE; }
 };
 typedef Share<TILE_M, a_LINE> a_Share;
 typedef Share<TILE_N, b_LINE> b_Share;
 struct Lines { a_Place a[a_Share::PASSES]; b_Place b[b_Share::PASSES]; };
+
+INLINE b_Place b_along(PARAMETERS, Index k) { return b_depth(ARGUMENTS, k >> (WEIGHT_BITS == 4)); }  // b_depth counts bytes
 
 INLINE Lines locate(PARAMETERS, const Work& work) {
   Lines lines;
@@ -65,21 +68,36 @@ INLINE Lines locate(PARAMETERS, const Work& work) {
 }
 
 // Past the end of K lie zeros. Rows past the last are left as they are, since their sums are never stored.
-INLINE void copy_tile(PARAMETERS, u8* stage, const Work& work, const Lines& lines, Index k) {
-  if (k < work.end) {
-    const bool has_a = k + a_Share::depth() < work.end, has_b = k + b_Share::depth() < work.end;
-    const b_Place b_along = b_depth(ARGUMENTS, (has_b ? k + b_Share::depth() : 0) >> (WEIGHT_BITS == 4));
-    UNROLL for (int pass = 0; pass < b_Share::PASSES; ++pass)
-      if (b_Share::DOWN <= TILE_N || b_Share::line(pass) < TILE_N)
-        UNROLL for (int member = 0; member < MEMBERS; ++member)
-          copy_chunk(stage + a_BYTES + member * TILE_N * b_LINE + b_offset(b_Share::line(pass), b_Share::chunk()),
-                     b_address(ARGUMENTS, b_sum(lines.b[pass], b_along), member), has_b);
-    const a_Place a_along = a_depth(ARGUMENTS, has_a ? k + a_Share::depth() : 0);
-    UNROLL for (int pass = 0; pass < a_Share::PASSES; ++pass)
-      if (a_Share::line(pass) < LESSER(work.rows - work.row, TILE_M))
-        copy_chunk(stage + a_offset(a_Share::line(pass), a_Share::chunk()), a_address(ARGUMENTS, a_sum(lines.a[pass], a_along), 0), has_a);
-  }
+INLINE void copy_tile(PARAMETERS, u32 stage, const Work& work, const Lines& lines, Index k) {
+  const bool has_a = a_Share::depth() < work.end - k, has_b = b_Share::depth() < work.end - k;
+  const a_Place a_k = a_depth(ARGUMENTS, has_a ? k + a_Share::depth() : 0);
+  const b_Place b_k = b_along(ARGUMENTS, has_b ? k + b_Share::depth() : 0);
+  UNROLL for (int pass = 0; pass < b_Share::PASSES; ++pass)
+    if (b_Share::DOWN <= TILE_N || b_Share::line(pass) < TILE_N)
+      UNROLL for (int member = 0; member < MEMBERS; ++member)
+        copy_chunk(stage + a_BYTES + member * TILE_N * b_LINE + b_Share::offset(pass, b_offset),
+                   b_address(ARGUMENTS, b_sum(lines.b[pass], b_k), member), has_b);
+  const int rows_left = LESSER(work.rows - work.row, TILE_M) - a_Share::line(0);
+  UNROLL for (int pass = 0; pass < a_Share::PASSES; ++pass)
+    if (pass * (int)a_Share::DOWN < rows_left)
+      copy_chunk(stage + a_Share::offset(pass, a_offset), a_address(ARGUMENTS, a_sum(lines.a[pass], a_k), 0), has_a);
   asm volatile("cp.async.commit_group;");
+}
+
+// Memory has little to do while the kernel before this one ends. L2 sees every write, so it may fetch before the wait.
+INLINE void prefetch_weights(PARAMETERS, const Work& work) {
+#if __CUDA_ARCH__ >= 900
+  constexpr int PIECE_K = 64 * 8 / WEIGHT_BITS;
+  typedef Share<TILE_N, 4 * 16> Pieces;
+  const Index depth = LESSER(work.end - work.begin, sizes.prefetch_depth);
+  ROLLED for (Index k = Pieces::chunk() * PIECE_K; k < depth; k += Pieces::ACROSS * PIECE_K)
+    UNROLL for (int pass = 0; pass < Pieces::PASSES; ++pass) {
+      if (Pieces::line(pass) >= LESSER(sizes.columns - work.column, TILE_N)) break;
+      const b_Place line = b_sum(b_batch(ARGUMENTS, work.batch), b_outer(ARGUMENTS, work.column + Pieces::line(pass)));
+      UNROLL for (int member = 0; member < MEMBERS; ++member)
+        asm volatile("prefetch.global.L2 [%0];" ::"l"(b_address(ARGUMENTS, b_sum(line, b_along(ARGUMENTS, work.begin + k)), member)));
+    }
+#endif
 }
 
 // The table has a line of factors for each group from `k` on. Past the end of K they are 0, and so are the weights.
@@ -87,8 +105,10 @@ INLINE void copy_tile(PARAMETERS, u8* stage, const Work& work, const Lines& line
 template <class Function>
 INLINE bool fill_table(PARAMETERS, Factors* table, const Work& work, Index k, Function meanwhile) {
   constexpr int COUNT = TABLE_GROUPS * TILE_N, PASSES = CEIL_DIV(COUNT, THREADS);
-  const auto column = [](int pass) { return (int)(threadIdx.x % TILE_N + pass * THREADS % TILE_N); };
-  const auto group = [](int pass) { return (int)(threadIdx.x / TILE_N + pass * THREADS / TILE_N); };
+  u32 thread = threadIdx.x;
+  asm volatile("" : "+r"(thread));  // or the compiler holds every address below in registers, from one table to the next
+  const auto column = [=](int pass) { return (int)(thread % TILE_N + pass * THREADS % TILE_N); };
+  const auto group = [=](int pass) { return (int)(thread / TILE_N + pass * THREADS / TILE_N); };
   factors_Raw raw[PASSES];
   UNROLL for (int pass = 0; pass < PASSES; ++pass) {
     const factors_Place outer = factors_outer(ARGUMENTS, LESSER(work.column + column(pass), sizes.columns - 1));
@@ -113,8 +133,9 @@ INLINE bool fill_table(PARAMETERS, Factors* table, const Work& work, Index k, Fu
 // Where a lane's first activation and weight lie in the tile.
 struct Corner { u32 row, column, k; };
 
-template <bool IN_PAIRS>
-INLINE void multiply(WarpSums& sums, const u8* stage, const Factors* table, Corner own) {
+// `meanwhile` runs once the tensor cores have work.
+template <bool IN_PAIRS, class Function>
+INLINE void multiply(WarpSums& sums, const u8* stage, const Factors* table, Corner own, Function meanwhile) {
   constexpr int CHUNK_RUNS = 4 / RUN_WORDS;
   Factors factors[OCTETS];
   Chunk packed[OCTETS];
@@ -131,31 +152,40 @@ INLINE void multiply(WarpSums& sums, const u8* stage, const Factors* table, Corn
       UNROLL for (int pair = 0; pair < RUN / 2; pair += 2)
         UNROLL for (int j = 0; j < OCTETS / 2; ++j) mma(sums[j][i], weights[2 * j], weights[2 * j + 1], x, pair);
     }
+    if (run == 0) meanwhile();
   }
 }
 
 INLINE void sum_tile(PARAMETERS, WarpSums& sums, u8* memory, const Work& work, const Lines& lines, Corner own) {
   Factors* const table = (Factors*)(memory + STAGES * STAGE_BYTES);
   const bool has_rows = WARP_ROWS == 1 || (int)(own.row & -PART_M) < work.rows - work.row;
+  const u32 stages = __cvta_generic_to_shared(memory);
   u32 reading = 0, writing = (STAGES - 1) * STAGE_BYTES;
-  copy_tile(ARGUMENTS, memory, work, lines, work.begin);
-  ROLLED for (Index k = work.begin; k < work.end;) {
-    // Loads return in order, so the first tile would wait for the others if the table were asked for after them.
-    const bool in_pairs = fill_table(ARGUMENTS, table, work, k, [&] {
-      if (k == work.begin)
-        ROLLED for (int stage = 1; stage < STAGES - 1; ++stage) copy_tile(ARGUMENTS, memory + stage * STAGE_BYTES, work, lines, k + stage * TILE_K);
-    });
+  Index k = work.begin;
+
+  const auto copy_ahead = [&] { copy_tile(ARGUMENTS, stages + writing, work, lines, k + (STAGES - 1) * TILE_K); };
+  const auto for_tiles_of_table = [&](auto step) {
     ROLLED for (int tile = 0; tile < TABLE_TILES && k < work.end; ++tile, k += TILE_K) {
       asm volatile("cp.async.wait_group %0;" ::"n"(STAGES - 2) : "memory");
       BARRIER();
-      copy_tile(ARGUMENTS, memory + writing, work, lines, k + (STAGES - 1) * TILE_K);
-      const Factors* const factors = table + tile * (TILE_K / GROUP_K * LINES);
-      if (has_rows && !WEIGHTS_FLOAT && in_pairs) multiply<true>(sums, memory + reading, factors, own);
-      else if (has_rows) multiply<false>(sums, memory + reading, factors, own);
+      if (has_rows) step(table + tile * (TILE_K / GROUP_K * LINES)); else copy_ahead();
       writing = reading;
       reading = reading == (STAGES - 1) * STAGE_BYTES ? 0 : reading + STAGE_BYTES;
     }
+  };
+
+  copy_tile(ARGUMENTS, stages, work, lines, k);
+  // The first tile would wait for the others if the table were asked for after them.
+  bool in_pairs = fill_table(ARGUMENTS, table, work, k, [&] {
+    UNROLL for (int stage = 1; stage < STAGES - 1; ++stage) copy_tile(ARGUMENTS, stages + stage * STAGE_BYTES, work, lines, k + stage * TILE_K);
+  });
+  while (true) {
+    if (!WEIGHTS_FLOAT && in_pairs) for_tiles_of_table([&](const Factors* factors) { multiply<true>(sums, memory + reading, factors, own, copy_ahead); });
+    else for_tiles_of_table([&](const Factors* factors) { multiply<false>(sums, memory + reading, factors, own, copy_ahead); });
+    if (k >= work.end) break;
+    in_pairs = fill_table(ARGUMENTS, table, work, k, [] {});
   }
+  asm volatile("cp.async.wait_all;" ::: "memory");  // for the zeros past the end
 }
 
 // Adds up the warps' sums, and shares them out again so that each thread has neighbours in a row.
@@ -190,7 +220,10 @@ KERNEL kernsmith_unpack(KERNEL_PARAMETERS) {
     if (!work.exists) continue;
     const Lines lines = locate(ARGUMENTS, work);
     WarpSums sums = {};
-    if (!AWAITS_FIRST) AWAIT_INPUTS();
+    if (!AWAITS_FIRST) {
+      prefetch_weights(ARGUMENTS, work);
+      AWAIT_INPUTS();
+    }
     if (has_terms(&work)) sum_tile(ARGUMENTS, sums, memory, work, lines, own);
     store_tile(ARGUMENTS, sums, (f32*)memory, work, own);
     if (HAS_TURNS) BARRIER();  // the next turn's tiles lie where the sums are

@@ -4,6 +4,8 @@
 // pairs of 16-bit floats if all but the last product is exact in them, and otherwise in float32. Both give the same bits.
 
 constexpr int RUN = 8, RUN_WORDS = WEIGHT_BITS / 4;  // neighbours along K that are unpacked together
+// Nibbles come most cheaply paired with those four further on. That pays unless a warp has many activations to pair alike.
+constexpr bool PAIRS_APART = WEIGHT_BITS == 4 && 2 * PART_M <= MEMBERS * PART_N;
 
 // A group's scale and its zero point, negated: each as a float32, or twice as a 16-bit float.
 struct __align__(8) Factors { u32 scale, offset; };
@@ -30,9 +32,10 @@ INLINE Factors factors_of(f32 scale, f32 zero, bool in_pairs) {
   return in_pairs ? Factors{to_pair(scale, scale), to_pair(offset, offset)} : Factors{as_uint(scale), as_uint(-zero)};
 }
 
-// Pair i of a run is its bytes 2 i and 2 i + 1, or its nibbles i and i + 4.
+// Pair i of a run is its weights 2 i and 2 i + 1, or i and i + 4.
 INLINE u32 integer_pair(const u32* words, int i) {
-  if (WEIGHT_BITS == 4) return and_or(words[0] >> 4 * i, 15 * TWICE, EXPONENTS);
+  if (WEIGHT_BITS == 4)
+    return and_or(PAIRS_APART ? words[0] >> 4 * i : pick_bytes(words[0], words[0] >> 4, 0x400 + 0x101 * i), 15 * TWICE, EXPONENTS);
   const u32 pair = pick_bytes(words[i / 2] ^ SHIFT * 0x01010101u, EXPONENTS, i % 2 ? 0x5352 : 0x5150);
   if (!IS_BFLOAT) return pair;
   // bfloat16 has room for seven bits. The eighth is the last of the exponent, where it chooses what is subtracted.
@@ -52,9 +55,11 @@ INLINE f32x2 float_pair(const u32* words, int i) {
   return pair_f32(from_e4m3(bytes), from_e4m3(bytes >> 8));
 #endif
 #else
-  const u32 word = WEIGHT_BITS == 4 ? words[0] >> i % 2 * 4 & 0x0f0f0f0f : words[i / 2] ^ SHIFT * 0x01010101u;
-  const auto byte = [&](int n) { return as_float(pick_bytes(word, 0x4b000000, 0x7440 + n)) - (0x1p23f + SHIFT); };
-  return WEIGHT_BITS == 4 ? pair_f32(byte(i / 2), byte(i / 2 + 2)) : pair_f32(byte(i % 2 * 2), byte(i % 2 * 2 + 1));
+  const auto weight = [&](int n) {
+    const u32 bytes = WEIGHT_BITS == 4 ? words[0] >> n % 2 * 4 & 0x0f0f0f0f : words[n / 4] ^ SHIFT * 0x01010101u;
+    return as_float(pick_bytes(bytes, 0x4b000000, 0x7440 + (WEIGHT_BITS == 4 ? n / 2 : n % 4))) - (0x1p23f + SHIFT);
+  };
+  return PAIRS_APART ? pair_f32(weight(i), weight(i + 4)) : pair_f32(weight(2 * i), weight(2 * i + 1));
 #endif
 }
 
@@ -76,6 +81,6 @@ INLINE Run unpacked(const u32* words, Factors factors) {
 INLINE Run paired_alike(const u32* words) {
   Run run;
   UNROLL for (int i = 0; i < RUN / 2; ++i)
-    run.pairs[i] = WEIGHT_BITS == 4 ? pick_bytes(words[i / 2], words[i / 2 + 2], i % 2 ? 0x7632 : 0x5410) : words[i];
+    run.pairs[i] = PAIRS_APART ? pick_bytes(words[i / 2], words[i / 2 + 2], i % 2 ? 0x7632 : 0x5410) : words[i];
   return run;
 }

@@ -33,9 +33,11 @@ from kernsmith.ops.trace.c_code import F32, Kind
 _HALVES = {"float16": "f16", "bfloat16": "bf16"}
 _LANE_K, _STEP_K = 32, 128  # how much of a tile's depth a lane takes, and a warp
 _CHUNK_BYTES = 16
+_PREFETCH_BYTES = 1 << 16  # of a block's weights
 _NEIGHBOURS = 4  # the columns that a thread stores
 _THREADS = f"TILE_M // PART_M * (TILE_N // PART_N) * (TILE_K // {_STEP_K}) * 32"
 _TABLE_ENTRIES = f"min(16 * {_THREADS}, 4096)"
+_REGISTERS, _RESERVED_BYTES = 1 << 16, 1024  # a multiprocessor's; and the shared memory that CUDA keeps of each block
 _PRODUCTS_A_CYCLE = 1300
 _UNPACKING = {4: 2.3, 8: 3.6}  # a lane's instructions for each weight, with its loads
 
@@ -44,6 +46,7 @@ _PRESETS = (
     *((m, 64, 512, m, 32, 4) for m in (8, 16, 32)),
     *((m, 128, 256, m, 32, 5) for m in (8, 16, 32, 64)),
     *((m, 32, 512, m, 16, 4) for m in (8, 16)),
+    *((m, 128, 128, m, 32, 3) for m in (16, 32, 64)),
     (32, 256, 128, 32, 32, 4),
     (64, 256, 128, 64, 64, 3),
     (128, 256, 128, 64, 64, 3),
@@ -84,10 +87,22 @@ class Unpack(MainLoop):
         issued = weights * (_UNPACKING[operator.weight_bits] + t.part_m / 64) / 128
         reads = weights * (weight_bytes + 2 * t.part_m / t.part_n) / 128
         fetches = (2 * np.minimum(t.m, load.sizes[0]) + weight_bytes * t.n) * t.k / c.l2_bytes_a_cycle
-        return slowest(products, issued, reads, fetches, c.latency / (t.stages - 1), sharpness=3)
+        waiting = c.latency / (t.stages - 1) / load.together
+        warps = weights / (t.part_n * _STEP_K) * load.together  # few of them hide little of each other's stalls
+        return np.asarray(slowest(products, issued, reads, fetches, waiting, sharpness=3) * (1 + 1 / warps))
 
     def tile_cycles(self, t: Tilings, storing: Storing, costs: Costs) -> Array:
-        return np.asarray(storing.turns * (costs.mma.tile + costs.mma.store * t.m * t.n * storing.stored))
+        """Blocks that share a multiprocessor wait for their first tiles at the same time."""
+        c = costs.mma
+        starts = np.ceil(storing.turns / t.per_sm) * (c.tile + c.latency)
+        return np.asarray(starts + storing.turns * c.store * t.m * t.n * storing.stored)
+
+    def blocks_per_sm(self, operator: Operator, schedule: Schedule, device: DeviceInfo) -> int:
+        threads, shared_bytes = self.resources(operator, schedule, device)
+        columns = schedule.part_n * operator.members
+        registers = min(64 + schedule.part_m * columns // 32 + columns + schedule.part_m // 2, 256)
+        room = (device.max_shared_bytes + _RESERVED_BYTES) // (shared_bytes + _RESERVED_BYTES)
+        return max(min(room, _REGISTERS // (threads * registers)), 1)
 
     def owners(self, schedule: Schedule) -> tuple[int, int]:
         across = schedule.tile_n // _NEIGHBOURS
@@ -119,11 +134,14 @@ class Unpack(MainLoop):
         program.define(a_LANES=a_lanes, a_PART=schedule.tile_m // a_lanes, b_LANES=b_lanes, b_PART=_NEIGHBOURS)
         program.define(GROUP_K=math.gcd(_group_depth(problem), schedule.tile_k))
         program.define(TABLE_ENTRIES=parsed(_TABLE_ENTRIES)(schedule.config))
+        step_bytes = schedule.tile_n * operator.members * _STEP_K * operator.weight_bits // 8
+        program.sizes(prefetch_depth=_PREFETCH_BYTES // step_bytes * _STEP_K)
         print_depth(program, problem.extents, problem.size(problem.depth), schedule.tile_k)
         _print_operands(program, problem)
         print_result(program, problem, result_view(problem, False, _NEIGHBOURS))
         threads, shared_bytes = self.resources(operator, schedule, context.device)
-        return program.launch(KERNELS / "unpack.cuh", scheduler.units, threads, shared_bytes)
+        per_sm = self.blocks_per_sm(operator, schedule, context.device)
+        return program.launch(KERNELS / "unpack.cuh", scheduler.units, threads, shared_bytes, per_sm)
 
 
 def _print_operands(program: Program, problem: Problem) -> None:
