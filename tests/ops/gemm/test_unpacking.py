@@ -126,6 +126,12 @@ def test_it_is_the_default_for_few_rows(architecture):
         assert spec_for(architecture, rows, empty_weights(8192, 8192)).default["LOOP"] == "unpack"
 
 
+@pytest.mark.parametrize("columns", [4096, 11008, 18944])
+def test_every_schedule_that_is_estimated_can_run(columns):
+    spec = spec_for("sm_90", 48, empty_weights(8192, columns))
+    assert all(spec.checked_config(schedule.config, "a test") for _, schedule in spec.ranked("unpack"))
+
+
 def test_tuning_tries_it_beside_the_other_loops():
     spec = spec_for("sm_90", 16, empty_weights(8192, 8192))
     assert all(spec.checked_config({"LOOP": loop}, "a test") in spec.space for loop in ("unpack", "mma"))
