@@ -3,19 +3,20 @@
 import math
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from kernsmith.backends.plan import Launch
 from kernsmith.core.dtypes import DType
 from kernsmith.core.expression import ceil_div
-from kernsmith.ops.generate.fields import Extents, Field, Labels, Tensor
+from kernsmith.ops.generate.fields import Coordinate, Extents, Field, Labels, Tensor
 from kernsmith.ops.generate.program import KERNELS, CodegenContext
 from kernsmith.ops.generate.views import View, widest_vector
 from kernsmith.ops.trace.c_code import F32, CodeBuilder, Kind
 
 _THREADS = 256
 _LONG_LINE = 512  # elements: one more index in the line would gain nothing
+_MOST_PLANES = 12  # that a thread writes from one read
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ class Pass:
     depth: Labels = ()
     tiling: Tiling = Tiling()
     add: Callable[[Any, Any], Any] = operator.add
+    planes: Labels = ()  # of the sinks and of `finish` alone; a thread writes them all
 
     @property
     def transposes(self) -> bool:
@@ -61,6 +63,8 @@ class Pass:
 
     def launch(self, context: CodegenContext, real: DType = F32) -> Launch:
         """The launch of this pass. Integers become `real` where a fraction may result."""
+        if planes := self._find_planes():
+            return self._reading_once(planes).launch(context, real)
         extents, lead = self.extents, self.terms.largest(self.extents)
         batch, rows, columns, transposes = self._groups(lead)
         threads = min(self.tiling.threads, _power_below(context.device.max_threads))
@@ -82,7 +86,9 @@ class Pass:
         sizes = [*map(self.size, groups.values())]
         program = context.program((*self.terms.sources, *self.finish.sources, *self.sinks), extents, sizes)
         row_tiles, column_tiles = ceil_div(self.size(rows), tile_m), ceil_div(self.size(columns), tile_n)
-        program.define(TILE_M=tile_m, TILE_N=tile_n, TURNS=transposes, ADDS=bool(self.depth))
+        program.define(
+            TILE_M=tile_m, TILE_N=tile_n, TURNS=transposes, ADDS=bool(self.depth), PLANES=self.size(self.planes)
+        )
         program.define(BY_COLUMNS=self.tiling.by_columns, WHOLE_TILES=self.tiling.whole_tiles)
         program.sizes(
             rows=sizes[1], columns=sizes[2], depth=self.size(self.depth), row_tiles=row_tiles, column_tiles=column_tiles
@@ -96,11 +102,35 @@ class Pass:
             "a", self.terms, groups | {"depth": self.depth}, "row" if transposes else "column", read, extents, real
         )
         reader.print_reader(program, self.kind)
-        View("d", self.finish, groups, "column", written, extents, real).print_writer(program, self.kind, self.sinks)
+        writer = View("d", self.finish, groups | {"plane": self.planes}, "column", written, extents, real)
+        writer.print_writer(program, self.kind, self.sinks)
         shared_bytes = tile_m * tile_n * self.kind.itemsize if transposes else 0
         return program.launch(
             KERNELS / "map.cl", sizes[0] * row_tiles * column_tiles, threads, shared_bytes, self.tiling.per_sm
         )
+
+    def _find_planes(self) -> Labels:
+        """The short indices that only choose among functions of one array's element, such as a number's parts."""
+        tensors = [each for each in self.terms.sources if isinstance(each, Tensor)]
+        is_copy = not self.depth and self.finish == Field(()) and [each.kind for each in self.sinks] == [self.kind]
+        if not is_copy or len(tensors) != 1 or tensors[0].blocks:
+            return ()
+        counted = {label for each in self.terms.sources if isinstance(each, Coordinate) for label in each.strides}
+        writing = [label for label in self.sinks[0].fastest() if label in self.labels]
+        found = tuple(label for label in writing[1:] if label in counted and label not in tensors[0].strides)
+        return found if self.size(found) <= _MOST_PLANES else ()
+
+    def _reading_once(self, planes: Labels) -> "Pass":
+        """The same pass with its function applied as each plane is stored, so that reading does not count them."""
+        sources = self.terms.sources
+        place, tensor = next((n, each) for n, each in enumerate(sources) if isinstance(each, Tensor))
+
+        def compute(element: Any, *others: Any) -> Any:
+            return self.terms.compute(*others[:place], element, *others[place:])
+
+        labels = tuple(label for label in self.labels if label not in planes)
+        finish = Field(sources[:place] + sources[place + 1 :], compute)
+        return replace(self, labels=labels, terms=Field((tensor,)), kind=tensor.kind, finish=finish, planes=planes)
 
     def _transposed_tile(self, rows: int, columns: int) -> tuple[int, int]:
         if not self.tiling.tile:

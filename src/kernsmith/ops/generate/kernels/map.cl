@@ -40,6 +40,16 @@ INLINE d_Place target(PARAMETERS, Index batch, Index row, Index column) {
   return d_sum(d_batch(ARGUMENTS, batch), d_sum(d_row(ARGUMENTS, row), d_column(ARGUMENTS, column)));
 }
 
+// Each plane of D is another function of the same values.
+INLINE void store_planes(PARAMETERS, d_Place place, const d_Raw* operands, const Sum* values) {
+  d_store(ARGUMENTS, place, operands, values);
+  UNROLL for (int plane = 1; plane < PLANES; ++plane) {
+    const d_Place own = d_sum(place, d_plane(ARGUMENTS, plane));
+    const d_Raw own_operands = d_fetch(ARGUMENTS, own);
+    d_store(ARGUMENTS, own, &own_operands, values);
+  }
+}
+
 // One pass's vector, from where the sums are HELD.
 #if TURNS
 #define HELD tile
@@ -47,12 +57,12 @@ INLINE void store(PARAMETERS, d_Place place, const d_Raw* operands, LOCAL const 
   const i32x2 at = vector_of(pass, TILE_N, d_VECTOR);
   Sum values[d_VECTOR];
   UNROLL for (int i = 0; i < d_VECTOR; ++i) values[i] = tile[slot(at.x, at.y + i)];
-  d_store(ARGUMENTS, place, operands, values);
+  store_planes(ARGUMENTS, place, operands, values);
 }
 #else
 #define HELD sums
 INLINE void store(PARAMETERS, d_Place place, const d_Raw* operands, const Sums* sums, int pass) {
-  d_store(ARGUMENTS, place, operands, sums[pass].at);
+  store_planes(ARGUMENTS, place, operands, sums[pass].at);
 }
 #endif
 
