@@ -15,11 +15,23 @@
 #include "part.cl"
 
 INLINE void multiply(Sum sums[a_PART][WIDTH], const a_Share* a, const b_Share* b) {
-  UNROLL for (int i = 0; i < a_PART; ++i)
-    UNROLL for (int turn = 0; turn < WIDTH; ++turn) {
-      const int j = i % 2 ? WIDTH - 1 - turn : turn;  // back and forth, so that one factor is always reused
-      sums[i][j] = accumulate(sums[i][j], a->runs[i / a_RUN].at[i % a_RUN], b->runs[j / b_RUN].at[j % b_RUN]);
-    }
+  UNROLL for (int sweep = 0; sweep < SWEEPS; ++sweep)
+    UNROLL for (int j = 0; j < WIDTH; ++j)
+      UNROLL for (int turn = 0; turn < a_PART; ++turn) {
+        const int i = j % 2 ? a_PART - 1 - turn : turn;  // back and forth, so that one factor is always reused
+        const a_Element x = a->runs[i / a_RUN].at[i % a_RUN];
+        const b_Element y = b->runs[j / b_RUN].at[j % b_RUN];
+        sums[i][j] = sweep ? accumulate_rest(sums[i][j], x, y) : accumulate(sums[i][j], x, y);
+      }
+}
+
+// Sums that are stored as vectors would need neighbouring registers all through the loop, and so share banks with their
+// factors. Adding -0 changes no number, and leaves the assembler free to choose.
+INLINE void free_registers(Sum sums[a_PART][WIDTH]) {
+#if SUMS_FLOAT32 && !defined(__OPENCL_VERSION__)
+  UNROLL for (int n = 0; n < a_PART * WIDTH * sizeof(Sum) / 4; ++n)
+    asm volatile("add.rn.f32 %0, %0, 0f80000000;" : "+f"(((f32*)sums)[n]));
+#endif
 }
 
 // A warp covers 4 x 8 lanes, in pairs of rows: its reads of both tiles then take the fewest passes through the banks.
@@ -63,13 +75,13 @@ INLINE void sum_tile(PARAMETERS, Sum sums[a_PART][WIDTH], LOCAL u8* memory, cons
   BARRIER();
   ROLLED for (int step = 0; step < count; ++step) READ(a, b, 1, step), multiply(sums, &a, &b);
   STASH(0);
+  if (k < end) FETCH(LESSER(k + TILE_K, end - TILE_K), TILE_K);
   BARRIER();
 
   a_Share a_next;
   b_Share b_next;
   READ(a_next, b_next, 0, 0);
   ROLLED for (int stage = 0; k < end; k += TILE_K) {
-    FETCH(LESSER(k + TILE_K, end - TILE_K), TILE_K);  // at the end, a tile is fetched again, which saves a branch
     UNROLL for (int step = 1; step < TILE_K; ++step) {
       a = a_next, b = b_next;
       READ(a_next, b_next, stage, step);
@@ -77,6 +89,8 @@ INLINE void sum_tile(PARAMETERS, Sum sums[a_PART][WIDTH], LOCAL u8* memory, cons
     }
     stage ^= 1;
     STASH(stage);
+    // After the barrier, the assembler would move these loads down to just before their use, to save registers.
+    FETCH(LESSER(k + 2 * TILE_K, end - TILE_K), TILE_K);  // at the end, a tile is fetched again, which saves a branch
     BARRIER();
     a = a_next, b = b_next;
     READ(a_next, b_next, stage, 0);
@@ -121,6 +135,7 @@ KERNEL kernsmith_fma(KERNEL_PARAMETERS) {
     if (!take_given_sums(ARGUMENTS, sums, work, lane)) {
       clear_part(sums);
       if (has_terms(&work)) sum_tile(ARGUMENTS, sums, memory, work, a_lines, b_lines, lane);
+      free_registers(sums);
     }
     if (JOIN_STRETCHES(THREADS / 32, sums, work, THREAD / 32)) store_part(ARGUMENTS, sums, work, lane);
     if (HAS_TURNS) { BARRIER(); }  // the next turn overwrites the tiles

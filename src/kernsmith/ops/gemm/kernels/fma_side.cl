@@ -19,6 +19,15 @@ INLINE int S(slot)(int member, int k, int outer) {
   return (member * TILE_K + k) * S(PITCH) + (outer ^ key);
 }
 
+// A planar run holds two complex numbers as both real parts and then both imaginary ones. So a number's parts are read
+// into the same bank of registers, and its sums can have the other. Swapping twice changes nothing.
+INLINE void S(swap_if_planar)(S(Element)* two) {
+#if S(PLANAR)
+  const f32 first_imaginary = two[0].y;
+  two[0].y = two[1].x, two[1].x = first_imaginary;
+#endif
+}
+
 INLINE void S(stash)(PARAMETERS, LOCAL S(Element)* tile, const S(Fetched)* fetched) {
   enum { COUNT = S(K_MAJOR) ? 1 : LESSER(S(VECTOR), S(RUN)) };
   typedef PACKET(S(Element), COUNT, LESSER(COUNT * sizeof(S(Element)), 16)) Piece;
@@ -29,6 +38,14 @@ INLINE void S(stash)(PARAMETERS, LOCAL S(Element)* tile, const S(Fetched)* fetch
       Piece piece;
       UNROLL for (int j = 0; j < COUNT; ++j) piece.at[j] = S(value)(ARGUMENTS, &fetched->at[pass], first + j);
       const int k = S(depth_of)(pass) + (S(K_MAJOR) ? i : 0), outer = S(outer_of)(pass) + (S(K_MAJOR) ? 0 : i);
+#if S(PLANAR)
+      if (COUNT == 1) {
+        LOCAL f32* const parts = (LOCAL f32*)&tile[S(slot)(first / S(VECTOR), k, outer & -2)] + (outer & 1);
+        parts[0] = piece.at[0].x, parts[2] = piece.at[0].y;
+        continue;
+      }
+#endif
+      S(swap_if_planar)(piece.at);
       *(LOCAL Piece*)&tile[S(slot)(first / S(VECTOR), k, outer)] = piece;
     }
 }
@@ -38,7 +55,9 @@ INLINE int S(index)(int lane, int i) { return (i / S(RUN) * S(LANES) + lane) * S
 
 INLINE S(Share) S(read)(const LOCAL S(Element)* tile, int k, int lane) {
   S(Share) share;
-  UNROLL for (int run = 0; run < S(MEMBERS) * S(RUNS); ++run)
+  UNROLL for (int run = 0; run < S(MEMBERS) * S(RUNS); ++run) {
     share.runs[run] = *(const LOCAL S(Run)*)&tile[S(slot)(run / S(RUNS), k, S(index)(lane, 0)) + S(index)(0, run % S(RUNS) * S(RUN))];
+    S(swap_if_planar)(share.runs[run].at);
+  }
   return share;
 }

@@ -1,6 +1,8 @@
 """The register-tiled loop, `fma.cl`: any semiring and type, on any device."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -26,9 +28,11 @@ from kernsmith.ops.gemm.loops.loop import (
 from kernsmith.ops.gemm.loops.scheduler import KERNELS
 from kernsmith.ops.gemm.problem import Operator, Problem
 from kernsmith.ops.gemm.schedule import STREAM_K, Schedule
+from kernsmith.ops.gemm.semirings import PLUS_TIMES
 from kernsmith.ops.generate.program import CodegenContext, Program
 from kernsmith.ops.generate.views import widest_vector
-from kernsmith.ops.trace.c_code import BOOL, I32, CodeBuilder, Kind, working
+from kernsmith.ops.trace.c_code import BOOL, F32, I32, CodeBuilder, Kind, working
+from kernsmith.ops.trace.pairs import Complex
 
 _REGISTERS = 65536  # of a multiprocessor
 _TILES, _PARTS = (4, 8, 16, 32, 64, 128, 256), (1, 2, 4, 8, 16)
@@ -44,19 +48,45 @@ def words_of(operator: Operator) -> int:
     return held(operator.sum).itemsize // 4 * operator.members
 
 
+def resident_blocks(registers: int, threads: int, shared_bytes: int, device: DeviceInfo) -> int:
+    """How many blocks fit a multiprocessor, whose four schedulers each get two to four warps of so many registers."""
+    warps = 4 * min(max(_REGISTERS // (4 * 32 * registers), 2), 4)
+    return max(min(warps * 32 // threads, (device.max_shared_bytes + 1024) // (shared_bytes + 1024)), 1)
+
+
 def cycles_per_product(operator: Operator) -> float:
     """What one term of a sum costs a multiprocessor."""
     return operator.a.lanes * operator.b.lanes * held(operator.sum).dtype.itemsize / 4 / 128
 
 
 def print_accumulate(program: Program, operator: Operator) -> None:
+    _print_update(program, operator, "accumulate", operator.accumulate)
+
+
+def _print_sweeps(program: Program, operator: Operator, schedule: Schedule) -> None:
+    """Complex sums are swept twice, with B's real parts and then with the rest, so that a sweep reuses a factor."""
+
+    def by_real(total: Any, a: Any, b: Any) -> Any:
+        return operator.accumulate(total, a, b.real)
+
+    def by_imaginary(total: Any, a: Any, b: Any) -> Any:
+        return operator.accumulate(total, Complex(-a.imag, a.real), b.imag)
+
+    has_two = operator.semiring == PLUS_TIMES and held(operator.a) == held(operator.b) == Kind(F32, Complex)
+    is_planar = has_two and schedule.part_m > 1 and program.device.backend == "cuda"
+    program.define(SWEEPS=1 + has_two, a_PLANAR=is_planar, b_PLANAR=False)
+    _print_update(program, operator, "accumulate", by_real if has_two else operator.accumulate)
+    _print_update(program, operator, "accumulate_rest", by_imaginary if has_two else lambda total, a, b: total)
+
+
+def _print_update(program: Program, operator: Operator, name: str, update: Callable[[Any, Any, Any], Any]) -> None:
     code = CodeBuilder(operator.real)
     factors = [
         code.load(name, replace(kind, dtype=working(kind.dtype)))
         for name, kind in (("a", operator.a), ("b", operator.b))
     ]
-    updated = operator.accumulate(code.load("sum", operator.sum), *factors)
-    program.formula("Sum accumulate(Sum sum, a_Element a, b_Element b)", code, updated, operator.sum)
+    updated = update(code.load("sum", operator.sum), *factors)
+    program.formula(f"Sum {name}(Sum sum, a_Element a, b_Element b)", code, updated, operator.sum)
 
 
 class Fma(MainLoop):
@@ -85,10 +115,17 @@ class Fma(MainLoop):
             return [Schedule("fma", 4, n, 4, 4, n, 1) for n in (8 if words_of(operator) == 1 else 4, 4, 2)]
         small = [(32, 32, 16, 4, 2), (8, 64, 16, 2, 2), (64, 8, 16, 2, 2)]
         shapes = {
-            1: [(128, 128, 8, 8, 16), (128, 128, 16, 8, 8), (128, 64, 16, 8, 8), (64, 64, 16, 8, 4)],
-            2: [(128, 128, 8, 8, 8), (128, 64, 8, 8, 8), (64, 64, 8, 4, 4)],
+            1: [
+                (128, 128, 8, 8, 16),
+                (128, 128, 8, 8, 8),
+                (128, 64, 16, 8, 8),
+                (64, 128, 16, 8, 8),
+                (64, 64, 16, 4, 8),
+            ],
+            2: [(128, 128, 8, 8, 8), (128, 64, 8, 8, 8), (64, 128, 8, 8, 8), (64, 64, 8, 4, 4)],
         }.get(words_of(operator) // operator.members, [(64, 64, 8, 4, 4)])
-        found = [Schedule("fma", *shape, 2) for shape in (*shapes, *small)]
+        found = [Schedule("fma", *shape, 2, "padded") for shape in shapes]  # whose offsets are all constants
+        found += [Schedule("fma", *shape, 2) for shape in small]
         return [*for_stack(found, operator.members), Schedule("fma", 8, 8, 4, 1, 1, 1)]
 
     def step_cycles(self, operator: Operator, t: Tilings, load: Workload, costs: Costs) -> Array:
@@ -108,8 +145,12 @@ class Fma(MainLoop):
         return np.asarray(storing.turns * (costs.fma.tile + costs.fma.store * t.m * t.n * storing.stored))
 
     def blocks_per_sm(self, operator: Operator, schedule: Schedule, device: DeviceInfo) -> int:
-        registers = 128 if schedule.part_m * schedule.part_n * words_of(operator) <= 64 else 256
-        return max(_REGISTERS // (self.resources(operator, schedule, device)[0] * registers), 1)
+        """Registers hold the sums, the factors of two steps, a share of the next tile, and some addresses."""
+        s, (threads, shared_bytes) = schedule, self.resources(operator, schedule, device)
+        a, b = held(operator.a).itemsize // 4, held(operator.b).itemsize // 4 * operator.members
+        factors, fetched = 2 * (s.part_m * a + s.part_n * b), (s.tile_m * a + s.tile_n * b) * s.tile_k // threads
+        registers = s.part_m * s.part_n * words_of(operator) + factors + fetched + 24
+        return resident_blocks(registers, threads, shared_bytes, device)
 
     def owners(self, schedule: Schedule) -> tuple[int, int]:
         return schedule.tile_m // schedule.part_m, schedule.tile_n // schedule.part_n
@@ -127,7 +168,8 @@ class Fma(MainLoop):
             replace(view, name="s", field=given, vector=vector).print_reader(program, total)
             code = CodeBuilder(operator.real)
             program.formula("i32 can_use(Sum sum)", code, can_use(code.load("sum", total)), Kind(I32))
-        print_accumulate(program, operator)
+        program.define(SUMS_FLOAT32=total.dtype == F32)
+        _print_sweeps(program, operator, schedule)
 
         per_sm = self.blocks_per_sm(operator, schedule, context.device)
         resources = self.resources(operator, schedule, context.device)
