@@ -75,7 +75,7 @@ def test_every_call_gives_the_same_bits_on_a_gpu(dtype, config):
 
 def test_whole_waves_are_left_whole_and_opencl_has_no_stream_k():
     dtype, config = SCHEDULES[2]
-    a, b, _, out = problem(dtype, 128, 128, 1024)
+    a, b, _, out = problem(dtype, 256, 256, 1024)
     kernels = [kernel_for("sm_90", ops.Gemm(), a, b, out=out, compute_units=count) for count in (2, 3, 4)]
     assert [streams(kernel, config | {"SPLIT_K": 0}) for kernel in kernels] == [False, True, False]
     with pytest.raises(UsageError, match="SPLIT_K != 0"):

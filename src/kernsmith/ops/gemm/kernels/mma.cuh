@@ -11,13 +11,13 @@
 #include "scales.cuh"
 #endif
 
-constexpr int STEP_K = 32 / sizeof(a_Element), STEPS = TILE_K / STEP_K;
+constexpr int STEP_K = STEP_BYTES / sizeof(a_Element), STEPS = TILE_K / STEP_K;
 // Whether a tile's first fragments are read in the turn before. With few f64 sums, CUDA 13.0 may end one turn and begin
 // the next on the same sum, and not wait long enough between the two. A read between them does.
 constexpr bool READS_AHEAD = sizeof(Sum) < 8 || a_PART * b_PART > 512;
 
 // 16 x STEP_K of A, or two halves of 8 x STEP_K of B.
-union Fragment { u32 words[4]; f64 doubles[2]; };
+union Fragment { u32 words[4]; f64 doubles[STEP_BYTES / 16]; };
 
 INLINE u32 shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
 
@@ -45,7 +45,11 @@ INLINE u32 to_tf32(u32 x) { asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(x) : "f"(as_fl
 INLINE void mma(f32* d, const Fragment& a, const Fragment& b, int half) { MMA("+f"); }
 INLINE void mma(i32* d, const Fragment& a, const Fragment& b, int half) { MMA("+r"); }
 INLINE void mma(f64* d, const Fragment& a, const Fragment& b, int half) {
-#if __CUDA_ARCH__ >= 900
+#if STEP_BYTES == 64
+  asm volatile("mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+               : "+d"(d[0]), "+d"(d[1]), "+d"(d[2]), "+d"(d[3])
+               : "d"(a.doubles[0]), "d"(a.doubles[1]), "d"(a.doubles[2]), "d"(a.doubles[3]), "d"(b.doubles[2 * half]), "d"(b.doubles[2 * half + 1]));
+#elif __CUDA_ARCH__ >= 900
   asm volatile("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
                : "+d"(d[0]), "+d"(d[1]), "+d"(d[2]), "+d"(d[3]) : "d"(a.doubles[0]), "d"(a.doubles[1]), "d"(b.doubles[half]));
 #else
@@ -103,19 +107,19 @@ INLINE void sum_tile(PARAMETERS, Sum (&sums)[a_PART / 16][WIDTH / 2], u8* memory
   await_oldest_tile();
   if (READS_AHEAD) read(memory, 0);
 
-  u32 reading = 0, writing = (STAGES - 1) * STAGE_BYTES;
+  u8 *const last = memory + (STAGES - 1) * STAGE_BYTES, *reading = memory, *writing = last;
   ROLLED for (; next <= end + (STAGES - 2) * TILE_K; next += TILE_K) {
     UNROLL for (int step = 0; step < STEPS; ++step) {
-      if (step == 0 && !READS_AHEAD) read(memory + reading, 0);
+      if (step == 0 && !READS_AHEAD) read(reading, 0);
       if (step == STEPS - 1) {
-        if (next < end) finish(memory + writing, TILE_K);
+        if (next < end) finish(writing, TILE_K);
         commit_copies();
         await_oldest_tile();
         writing = reading;
-        reading = reading == (STAGES - 1) * STAGE_BYTES ? 0 : reading + STAGE_BYTES;
+        reading = reading == last ? memory : reading + STAGE_BYTES;
       }
-      if (step < STEPS - 1 || READS_AHEAD) read(memory + reading, (step + 1) % STEPS);
-      if (step == 0 && next < end) begin(memory + writing, next, TILE_K);
+      if (step < STEPS - 1 || READS_AHEAD) read(reading, (step + 1) % STEPS);
+      if (step == 0 && next < end) begin(writing, next, TILE_K);
       UNROLL for (int j = 0; j < WIDTH / 8; ++j)
         UNROLL for (int turn = 0; turn < a_PART / 16; ++turn) {
           const int i = j % 2 ? a_PART / 16 - 1 - turn : turn;

@@ -26,6 +26,24 @@ INLINE u32 moved(u32 from, int outer, int k) {
   return (SWIZZLED ? (from ^ along % 128) + along / 128 * 128 : from + along) + (K_MAJOR ? outer : k) * PITCH;
 }
 
+// Where a thread's vector of a pass goes. The swizzle repeats every 8 lines, so most passes are a constant apart.
+INLINE u32 offset_of(int pass) {
+  if (THREADS % (8 * S(ACROSS))) return offset(S(outer_of)(pass), S(depth_of)(pass));
+  return offset(S(outer_of)(0), S(depth_of)(0)) + pass * (THREADS / S(ACROSS)) * PITCH;
+}
+
+#if S(PLAIN)
+// Where it comes from. If K has one stride, all that changes from one whole tile to the next is a base that passes share.
+INLINE const S(Element)* source_of(PARAMETERS, const S(Lines)& lines, int pass, int member, Index k, int left) {
+  if (!S(EVEN_DEPTH) || sizeof(Index) > 4 || left != TILE_K) return S(address)(ARGUMENTS, S(place)(ARGUMENTS, &lines, pass, k, left), member);
+  const S(Element)* base = S(address)(ARGUMENTS, S(depth)(ARGUMENTS, k), member);
+  i32 within = S(place)(ARGUMENTS, &lines, pass, 0, TILE_K).at[member];
+  asm("" : "+l"(base));  // or else the compiler regroups the sum, into four instructions where one will do
+  asm volatile("" : "+r"(within));
+  return base + within;
+}
+#endif
+
 // Begins to bring a tile: straight into shared memory if it needs no transform, and else into registers.
 INLINE void begin(PARAMETERS, u8* tile, S(Fetched)& fetched, const S(Lines)& lines, Index k, int left) {
 #if S(PLAIN)
@@ -35,8 +53,8 @@ INLINE void begin(PARAMETERS, u8* tile, S(Fetched)& fetched, const S(Lines)& lin
       const int rest = left - (u32)S(depth_of)(pass) % TILE_K;
       const int count = left == TILE_K ? S(VECTOR) : rest <= 0 ? 0 : S(K_MAJOR) ? LESSER(rest, S(VECTOR)) : S(VECTOR);
       UNROLL for (int member = 0; member < S(MEMBERS); ++member) {
-        const void* source = S(address)(ARGUMENTS, S(place)(ARGUMENTS, &lines, pass, k, left), member);
-        copy_async<S(VECTOR) * SIZE>(tile + member * MEMBER_BYTES + offset(S(outer_of)(pass), S(depth_of)(pass)), source, count * SIZE);
+        const void* source = source_of(ARGUMENTS, lines, pass, member, k, left);
+        copy_async<S(VECTOR) * SIZE>(tile + member * MEMBER_BYTES + offset_of(pass), source, count * SIZE);
       }
     }
     return;
@@ -80,7 +98,9 @@ INLINE void read(Fragment* fragments, const u8* tile, u32 lane, int step) {
       UNROLL for (int j = 0; j < 4; ++j)
         words[j] = *(const u32*)(tile + moved(lane, 16 * i + (IS_A ? j % 2 : j / 2) * 8, step * STEP_K + (IS_A ? j / 2 : j % 2) * 4));
     } else {
-      UNROLL for (int j = 0; j < 2; ++j) fragments[i].doubles[j] = *(const f64*)(tile + moved(lane, 16 * i + 8 * j, step * STEP_K));
+      constexpr int DEPTHS = STEP_K / 4;
+      UNROLL for (int j = 0; j < 2 * DEPTHS; ++j)
+        fragments[i].doubles[j] = *(const f64*)(tile + moved(lane, 16 * i + (IS_A ? j % 2 : j / DEPTHS) * 8, step * STEP_K + (IS_A ? j / 2 : j % DEPTHS) * 4));
     }
     if constexpr (SIZE == 4) UNROLL for (int j = 0; j < 4; ++j) words[j] = to_tf32(words[j]);
   }

@@ -6,6 +6,7 @@ from kernsmith.backends.contract import DeviceInfo
 from kernsmith.backends.plan import Launch
 from kernsmith.core.dtypes import Array
 from kernsmith.ops.gemm.costs import Costs
+from kernsmith.ops.gemm.loops.fma import resident_blocks
 from kernsmith.ops.gemm.loops.loop import (
     LoopLimits,
     MainLoop,
@@ -14,6 +15,7 @@ from kernsmith.ops.gemm.loops.loop import (
     Workload,
     feeds_tensor_cores,
     for_stack,
+    is_k_major,
     load_penalty,
     print_result,
     print_scales,
@@ -25,7 +27,9 @@ from kernsmith.ops.gemm.loops.loop import (
 from kernsmith.ops.gemm.loops.scheduler import KERNELS
 from kernsmith.ops.gemm.problem import Operator, Problem
 from kernsmith.ops.gemm.schedule import Schedule
+from kernsmith.ops.generate.fields import Field, Labels, runs
 from kernsmith.ops.generate.program import CodegenContext, generation
+from kernsmith.ops.generate.views import widest_vector
 
 #: For each element type: the instruction, the first architecture that has it, and its products a cycle.
 _INSTRUCTIONS = {
@@ -39,6 +43,33 @@ _INSTRUCTIONS = {
 }
 _STEP_BYTES = 32  # of K, in one instruction
 _TILES, _PARTS = (16, 32, 64, 128, 256), (16, 32, 64, 128)
+
+
+def _step_bytes(operator: Operator, schedule: Schedule, device: DeviceInfo) -> int:
+    """Hopper has a float64 instruction of twice the depth, which moves the sums half as often.
+
+    A tile needs two steps. Small parts wait for memory anyway; and a few warps with large ones make so many copies each
+    that they have no registers for fragments of twice the size.
+    """
+    s = schedule
+    part, warps = s.part_m * s.part_n * operator.members, s.tile_m * s.tile_n // (s.part_m * s.part_n)
+    suits = part == 1024 or (part > 1024 and warps >= 8)
+    is_deep = operator.a.itemsize == 8 and generation(device) >= 90 and s.tile_k >= 16 and suits
+    return _STEP_BYTES * (1 + is_deep)
+
+
+def _has_even_depth(field: Field, problem: Problem) -> bool:
+    """Whether every step along K is the same distance in memory."""
+    found = [runs(source, problem.depth, problem.extents) for source in field.sources]
+    return all(len(each) == 1 and each[0].block == 1 for each in found)
+
+
+def _comes_in_vectors(field: Field, outer: Labels, problem: Problem) -> bool:
+    """Whether cp.async brings it, 16 bytes at a time."""
+    size, k_major = problem.operator.a.itemsize, is_k_major(field, problem)
+    along = problem.depth if k_major else outer
+    widths = (widest_vector(each.plain, (), along, problem.extents, 16) for each in field.members)
+    return min(widths) * size == 16 and (k_major or size > 1)
 
 
 class Mma(MainLoop):
@@ -68,7 +99,15 @@ class Mma(MainLoop):
         if size == 8 or operator.float32 == "emulate":  # their sums take more registers
             large = [(128, 128, 128, 64, 32, 3), (128, 64, 128, 64, 32, 3)]
         small = [(64, 64, 128, 32, 32, 4), (32, 32, 256, 16, 16, 4), (16, 64, 256, 16, 16, 4), (64, 16, 256, 16, 16, 4)]
-        small += [(32, 32, 128, 16, 16, 3)] * (operator.members > 2)  # which any device has room for
+        small += [(32, 32, 128, 16, 16, 3)] * (operator.members > 2 or size == 8)  # which any device has room for
+        if size == 8:  # several blocks to a multiprocessor, so that a short K or a last wave leaves it less idle
+            large += [(64, 64, 128, 32, 32, 3)]
+            small += [
+                (64, 32, 128, 16, 32, 3),
+                (32, 64, 128, 32, 16, 3),
+                (64, 16, 128, 16, 16, 3),
+                (16, 64, 128, 16, 16, 3),
+            ]
         found = [
             Schedule("mma", m, n, k // size, rows, columns, stages) for m, n, k, rows, columns, stages in large + small
         ]
@@ -79,10 +118,21 @@ class Mma(MainLoop):
         products = c.product * t.m * t.n * t.k / _INSTRUCTIONS[operator.a.dtype.name][2]
         reads = t.m * t.n * nbytes * (1 / t.part_m + 1 / t.part_n) / 128
         fetches, penalty = (t.m + t.n) * nbytes / c.l2_bytes_a_cycle, c.scraps * load_penalty(load.sides)
-        return slowest(products, reads, fetches, c.latency / t.stages, sharpness=3) * (1 + penalty)
+        return slowest(products, reads, fetches, c.latency / t.stages / load.together, sharpness=3) * (1 + penalty)
 
     def tile_cycles(self, t: Tilings, storing: Storing, costs: Costs) -> Array:
-        return np.asarray(storing.turns * (costs.mma.tile + costs.mma.store * t.m * t.n * storing.stored))
+        """Blocks that share a multiprocessor wait for their first tiles at the same time."""
+        waiting = np.ceil(storing.turns / t.per_sm) * (costs.mma.tile + costs.mma.latency)
+        return np.asarray(waiting + storing.turns * costs.mma.store * t.m * t.n * storing.stored)
+
+    def blocks_per_sm(self, operator: Operator, schedule: Schedule, device: DeviceInfo) -> int:
+        """Registers hold the sums, the fragments of two steps, an offset for each copy, and some addresses."""
+        s, (threads, shared_bytes) = schedule, self.resources(operator, schedule, device)
+        width = s.part_n * operator.members
+        sums = s.part_m * width * operator.sum.itemsize // 128
+        fragments = (s.part_m + width) * _step_bytes(operator, s, device) // 64
+        copies = (s.tile_m + s.tile_n * operator.members) * s.tile_k * operator.a.itemsize // (16 * threads)
+        return resident_blocks(sums + fragments + copies + 32, threads, shared_bytes, device)
 
     def owners(self, schedule: Schedule) -> tuple[int, int]:
         return schedule.tile_m // schedule.part_m, schedule.tile_n // schedule.part_n
@@ -94,9 +144,19 @@ class Mma(MainLoop):
         operator, scheduler = problem.operator, self.scheduler(problem, schedule, context.device)
         program = start_program(scheduler, schedule, context)
         program.define(INSTRUCTION=f'"{_INSTRUCTIONS[operator.a.dtype.name][0]}"', d_ALONG_ROWS=False)
-        program.define(PROMOTES=operator.float32 == "emulate")
+        program.define(
+            PROMOTES=operator.float32 == "emulate", STEP_BYTES=_step_bytes(operator, schedule, context.device)
+        )
+        program.define(
+            a_EVEN_DEPTH=_has_even_depth(problem.a, problem), b_EVEN_DEPTH=_has_even_depth(problem.b, problem)
+        )
         print_sides(program, problem, schedule, (operator.a, operator.b))
         if problem.scales:
             print_scales(program, problem, schedule.tile_k, schedule.part_n)
         print_result(program, problem, result_view(problem, False, 8))
-        return program.launch(KERNELS / "mma.cuh", scheduler.units, *self.resources(operator, schedule, context.device))
+        # Anything else takes more registers, and it is better to lose a block than to spill them.
+        sides = ((problem.a, problem.rows), (problem.b, problem.columns))
+        is_plain = not (problem.scales or problem.groups) and all(_comes_in_vectors(*each, problem) for each in sides)
+        per_sm = self.blocks_per_sm(operator, schedule, context.device) if is_plain else 1
+        resources = self.resources(operator, schedule, context.device)
+        return program.launch(KERNELS / "mma.cuh", scheduler.units, *resources, per_sm)
