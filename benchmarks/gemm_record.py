@@ -26,7 +26,7 @@ from gemm_samples import FAMILIES, Product, candidates, drawn, gemm_for, shapes_
 from kernsmith.backends import find_device
 from kernsmith.core.machine import usable_cores
 
-_ROTATED_BYTES, _LEAST_CALLS, _MOST_SETS = 120 << 20, 3, 32
+_ROTATED_BYTES, _LEAST_CALLS, _MOST_SETS = 120 << 20, 2, 32
 
 
 @contextlib.contextmanager

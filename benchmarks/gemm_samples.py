@@ -20,10 +20,11 @@ from kernsmith.ops.gemm.schedule import ORDERS, Schedule
 Product = dict[str, Any]
 
 _LINEAR, _MATRICES = ("mk,nk->mn",), ("mk,nk->mn", "mk,kn->mn", "km,kn->mn", "km,nk->mn")
-_SQUARE, _LARGE = dict.fromkeys("mnk", (8, 13)), dict.fromkeys("mnk", (10, 12))
+_SQUARE, _LARGE = dict.fromkeys("mnk", (8, 13)), dict.fromkeys("mnk", (10, 11.8))
 _HALF, _EVERY = ("bfloat16",), ("bfloat16", "float32", "float64")
 _SPREAD = 0.06  # of the logarithm of the factor by which an estimate is blurred
 _CROWDING = 0.02  # the share that each better candidate of the same kind adds to an estimate
+_PACKED = 0.3  # and that packing does, or every schedule would come four times
 
 
 class Family(NamedTuple):
@@ -97,7 +98,7 @@ def candidates(product: Product, device: DeviceInfo, count: int) -> list[Schedul
     def blurred(each: estimates.CycleEstimate) -> float:
         s = each.schedule
         tiling = random.Random(repr((s.loop, s.tile_m, s.tile_n, s.tile_k, s.part_m, s.stages, s.cluster, s.store)))
-        return each.cycles * math.exp(_SPREAD * tiling.gauss()) * (1 + 2 * _SPREAD * (s.pack != "none"))
+        return each.cycles * math.exp(_SPREAD * tiling.gauss()) * (1 + _PACKED * (s.pack != "none"))
 
     def crowded(each: estimates.CycleEstimate) -> float:
         s = each.schedule

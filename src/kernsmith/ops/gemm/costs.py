@@ -58,6 +58,14 @@ class MmaCosts(NamedTuple):
     latency: float
 
 
+class UnpackCosts(NamedTuple):
+    tile: float
+    store: float
+    product: float
+    l2_bytes_a_cycle: float
+    latency: float
+
+
 class WgmmaCosts(NamedTuple):
     tile: float
     product: float  # for each sum of the tile, in a step
@@ -92,6 +100,7 @@ class Costs(NamedTuple):
     fma: FmaCosts
     dot: DotCosts
     mma: MmaCosts
+    unpack: UnpackCosts
     wgmma: WgmmaCosts
 
 

@@ -19,7 +19,6 @@ from kernsmith.core.expression import ceil_div
 from kernsmith.ops.gemm.costs import Costs, shipped_costs
 from kernsmith.ops.gemm.loops import LOOPS
 from kernsmith.ops.gemm.loops.loop import SECTOR, Access, Storing, Tilings, Workload, is_k_major, slowest
-from kernsmith.ops.gemm.loops.wgmma import takes_turns
 from kernsmith.ops.gemm.lowering import arranged, packed
 from kernsmith.ops.gemm.problem import Operator, Problem
 from kernsmith.ops.gemm.schedule import COMMON, STREAM_K, Schedule
@@ -43,7 +42,7 @@ def ranked(problem: Problem, device: DeviceInfo, shapes: Sequence[Schedule], kep
     """The fastest estimates for these tilings, under any split, packing and order of indices, the best first."""
     found = []
     for tilings in _tilings(problem.operator, device, tuple(shapes)):
-        can_stream = device.backend == "cuda" and tilings.schedules[0].loop != "dot"
+        can_stream = device.backend == "cuda" and LOOPS[tilings.schedules[0].loop].has_stream_k
         splits = _SPLITS[:, :1] if problem.needs_main_loop else _SPLITS if can_stream else _SPLITS[:, :-1]
         for first, model in _arrangements(problem, device, tilings.schedules[0]):
             cycles = model.cycles(tilings, splits, shipped_costs())
@@ -153,7 +152,7 @@ class CostModel:
         steps = waves * np.ceil(depth / splits) * self._loop.step_cycles(self._operator, t, load, costs)
         busy = steps + self._loop.tile_cycles(t, Storing(d, is_split, turns, stored), costs)
         epilogue = c.instruction * self._instructions * t.m * t.n * stored * ~is_split
-        hidden = np.minimum(epilogue * (turns - 1), steps) * (takes_turns(t) + c.beside * (t.per_sm > 1))
+        hidden = np.minimum(epilogue * (turns - 1), steps) * (t.pingpong + c.beside * (t.per_sm > 1))
         busy = busy + turns * epilogue - hidden
         busy = busy + streams * (c.stream + c.stream_byte * t.m * t.n * self._operator.sum.itemsize)
 

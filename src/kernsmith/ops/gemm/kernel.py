@@ -28,7 +28,7 @@ from kernsmith.ops.gemm.loops.loop import parsed
 from kernsmith.ops.gemm.lowering import arranged, has_main_loop, is_within_reach, make_plan
 from kernsmith.ops.gemm.posing import bind
 from kernsmith.ops.gemm.problem import Problem
-from kernsmith.ops.gemm.schedule import IDLE, STREAM_K, Schedule
+from kernsmith.ops.gemm.schedule import IDLE, Schedule
 from kernsmith.ops.generate.fields import Source, Tensor, runs
 from kernsmith.ops.generate.program import CodegenContext
 from kernsmith.ops.trace.tape import Tape
@@ -134,8 +134,7 @@ class GemmSpec(OpSpec):
         shapes = [s for s in dict.fromkeys([*more, *presets]) if not (s.swap and self.problem.needs_main_loop)]
         if device.kind != "gpu" or not has_main_loop(self.problem) or not self.problem.sizes["k"]:
             return [CycleEstimate(1.0, shapes[0])]  # a neighbour's, or else the first preset
-        found = estimates.ranked(self.problem, device, shapes)
-        return [each for each in found if (each.schedule.loop, each.schedule.split_k) != ("unpack", STREAM_K)]
+        return estimates.ranked(self.problem, device, shapes)
 
     def checked_config(self, given: Mapping[str, Any], what: str) -> Config:
         known = IDLE.config

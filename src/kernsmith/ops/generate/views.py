@@ -114,19 +114,16 @@ class View:
             head = f"GLOBAL const {name}_Element* {name}_address(PARAMETERS, {name}_Place place, int member)"
             program.function(head, *selecting("member", addresses))
 
-    def print_writer(
-        self, program: Program, total: Kind, sinks: Sequence[Tensor], members: int = 1, by_copy_engine: bool = False
-    ) -> None:
+    def print_writer(self, program: Program, total: Kind, sinks: Sequence[Tensor], members: int = 1) -> None:
         """Prints the functions that pass sums through the field's function, and store its first values in `sinks`."""
         self._print_fetch(program, sinks)
         name, computing, storing = self.name, [], []
         for output, sink in enumerate(sinks):
             self.print_output(program, output, sink.kind, total, members)
-            if not by_copy_engine:
-                number, values = len(self.field.sources) + output, f"values{output}"
-                computing.append(f"{name}_Packet{number} {values};")
-                computing.append(self._each(f"{values}.at[i] = {name}_output{output}(ARGUMENTS, raw, i, sums);"))
-                storing.append(self._access(program, number, sink, values, written=True))
+            number, values = len(self.field.sources) + output, f"values{output}"
+            computing.append(f"{name}_Packet{number} {values};")
+            computing.append(self._each(f"{values}.at[i] = {name}_output{output}(ARGUMENTS, raw, i, sums);"))
+            storing.append(self._access(program, number, sink, values, written=True))
         head = f"void {name}_store(PARAMETERS, {name}_Place place, const {name}_Raw* raw, const Sum* sums)"
         program.function(head, *computing, *storing)
 

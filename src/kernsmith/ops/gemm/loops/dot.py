@@ -38,7 +38,7 @@ def _run(operator: Operator) -> int:
 
 
 class Dot(MainLoop):
-    has_tensor_cores = False
+    has_tensor_cores = has_stream_k = False
 
     def limits(self, operator: Operator, device: DeviceInfo) -> LoopLimits:
         run, sum_bytes = _run(operator), 4 * words_of(operator)

@@ -43,6 +43,8 @@ class Tilings:
         self.m, self.n, self.k, self.part_m, self.part_n, self.stages = columns[:6]
         self.n, self.part_n = self.n * members, self.part_n * members  # a stack costs what a wider tile does
         self.along_m, self.along_n, self.by_tma, self.per_sm = columns[6:]
+        #: Whether consumers take turns, so that one's epilogue hides behind the other's products.
+        self.pingpong = np.array([[s.store == "pingpong"] for s in schedules])
 
 
 @dataclass(frozen=True)
@@ -125,6 +127,7 @@ class MainLoop(ABC):
 
     #: If so, its methods take operators and problems as `expansion.py` leaves them. `can_run` takes the caller's.
     has_tensor_cores = True
+    has_stream_k = True
 
     def operator_for(self, operator: Operator) -> Operator:
         return expanded_operator(operator) if self.has_tensor_cores else operator
@@ -299,6 +302,6 @@ def result_view(problem: Problem, along_rows: bool, most: int) -> View:
     return View("d", problem.d, groups, along, vector, problem.extents, problem.operator.real)
 
 
-def print_result(program: Program, problem: Problem, view: View, by_copy_engine: bool = False) -> None:
-    view.print_writer(program, problem.operator.sum, problem.sinks, problem.operator.members, by_copy_engine)
+def print_result(program: Program, problem: Problem, view: View) -> None:
+    view.print_writer(program, problem.operator.sum, problem.sinks, problem.operator.members)
     print_totals(program, problem, view)

@@ -55,6 +55,8 @@ _PRESETS = (
 
 
 class Unpack(MainLoop):
+    has_stream_k = False
+
     def limits(self, operator: Operator, device: DeviceInfo) -> LoopLimits | None:
         if not operator.weight_bits or operator.a.dtype.name not in _HALVES or generation(device) < 80:
             return None
@@ -82,7 +84,7 @@ class Unpack(MainLoop):
         return found
 
     def step_cycles(self, operator: Operator, t: Tilings, load: Workload, costs: Costs) -> Array:
-        c, weight_bytes, weights = costs.mma, operator.weight_bits / 8, t.n * t.k * (t.m / t.part_m)
+        c, weight_bytes, weights = costs.unpack, operator.weight_bits / 8, t.n * t.k * (t.m / t.part_m)
         products = c.product * t.m * t.n * t.k / _PRODUCTS_A_CYCLE
         issued = weights * (_UNPACKING[operator.weight_bits] + t.part_m / 64) / 128
         reads = weights * (weight_bytes + 2 * t.part_m / t.part_n) / 128
@@ -93,7 +95,7 @@ class Unpack(MainLoop):
 
     def tile_cycles(self, t: Tilings, storing: Storing, costs: Costs) -> Array:
         """Blocks that share a multiprocessor wait for their first tiles at the same time."""
-        c = costs.mma
+        c = costs.unpack
         starts = np.ceil(storing.turns / t.per_sm) * (c.tile + c.latency)
         return np.asarray(starts + storing.turns * c.store * t.m * t.n * storing.stored)
 

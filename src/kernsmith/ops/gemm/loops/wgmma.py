@@ -1,6 +1,5 @@
 """Hopper's loop, `wgmma.cuh`: the copy engine (TMA) feeds warpgroups. What it cannot read is packed first."""
 
-import functools
 import itertools
 import math
 from dataclasses import dataclass, replace
@@ -117,12 +116,6 @@ def _promotes(operator: Operator) -> bool:
     return operator.a.dtype.name.startswith("float8") or bool(operator.scale_depth) or operator.float32 == "emulate"
 
 
-@functools.lru_cache(maxsize=256)
-def takes_turns(tilings: Tilings) -> Array:
-    """A column that is true where consumers take turns, so that one's epilogue hides behind the other's products."""
-    return np.array([[each.store == "pingpong"] for each in tilings.schedules])
-
-
 def _consumers(schedule: Schedule) -> int:
     return 2 if schedule.store == "pingpong" else schedule.tile_m // schedule.part_m
 
@@ -203,15 +196,14 @@ class Wgmma(MainLoop):
     def tile_cycles(self, t: Tilings, storing: Storing, costs: Costs) -> Array:
         c, result, is_split, turns = costs.wgmma, storing.result, storing.is_split, storing.turns
         direct = c.patch + c.store * np.where(is_split, 2, 16 / result.vector_bytes)
-        pingpong = takes_turns(t)
-        by_boxes = (t.by_tma | pingpong) & (not t.schedules[0].swap) & ~is_split & (result.vector_bytes == 16)
+        by_boxes = (t.by_tma | t.pingpong) & (not t.schedules[0].swap) & ~is_split & (result.vector_bytes == 16)
         each_sum = np.where(by_boxes, c.boxes + c.tail * (t.n % _BOX[0]) / t.n, direct)
         alone = t.part_m * t.n * each_sum * (t.m / t.part_m) ** c.crowding
         is_cramped = t.part_m * t.n // 128 > np.where(t.m == 3 * t.part_m, 64, 160)  # so operands would be spilled
         alone = alone * np.where(is_cramped & ~is_split & (not result.is_plain), c.spilling, 1) * storing.stored
         in_turn = np.where(t.per_sm > 1, 1 + c.unhidden * (turns - 1), turns)
         taking_turns = (c.tile + alone) * (1 + c.unhidden_turn * (turns - 1))
-        return np.asarray(np.where(pingpong, taking_turns, turns * c.tile + alone * in_turn))
+        return np.asarray(np.where(t.pingpong, taking_turns, turns * c.tile + alone * in_turn))
 
     def start_cycles(self, t: Tilings, costs: Costs) -> Array:
         return np.asarray(costs.wgmma.pairing * (t.along_m * t.along_n - 1) + costs.wgmma.alone * (t.per_sm == 1))
