@@ -1,5 +1,7 @@
 """Hopper's ways to store a tile: by boxes whatever its width, outputs and groups; and by consumers that take turns."""
 
+import contextlib
+
 import numpy as np
 import pytest
 from emulator import EmulationError, emulate
@@ -95,3 +97,17 @@ def test_consumers_cannot_take_turns_on_a_tile_that_they_share():
     a, out = integers(256, 256), np.zeros((256, 256), BF16)
     with pytest.raises(UsageError, match="TILE_M == PART_M"):
         kernel_for("sm_90", ops.Gemm(), a, a, out=out).source(TILINGS["pingpong"] | {"LOOP": "wgmma", "TILE_M": 128})
+
+
+@pytest.mark.system
+def test_block_scaled_integers_compile_at_every_width_that_they_allow(nvrtc):
+    values, scales = np.empty((512, 512), np.int8), np.empty((512, 4), np.float32)
+    a, b = ops.Scaled(values, scales, (1, 128)), ops.Scaled(values.T, scales.T, (128, 1))
+    spec = kernel_for("sm_90", ops.Gemm(), a, b, out=np.empty((512, 512), BF16)).spec()
+    allowed = []
+    for width in range(128, 257, 16):
+        with contextlib.suppress(UsageError):
+            config = spec.checked_config({"LOOP": "wgmma", "TILE_M": 64, "PART_M": 64, "TILE_N": width}, "")
+            assert all(nvrtc.compile(unit, "sm_90a").image for unit in spec.units(config, ()))
+            allowed.append(width)
+    assert allowed == [128, 160, 192, 224, 256]

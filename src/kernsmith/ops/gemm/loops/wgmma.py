@@ -148,6 +148,8 @@ class Wgmma(MainLoop):
         ]
         if _promotes(operator) and self.can_transpose(operator):  # half of a wide tile must be whole boxes
             rules.append(f"{width} <= 128 or {width} == 256")
+        if _promotes(operator) and operator.a.dtype.kind == "i":  # or a width that wgmma has for integers
+            rules.append(f"{width} <= 128 or {width} % 32 == 0")
         consumers = "(2 if STORE == 'pingpong' else TILE_M // PART_M)"
         rest = f"{consumers} * (16384 if STORE == 'tma' else 8192) + (16 if STORE == 'pingpong' else 0)"
         shared_bytes = f"STAGES * ((TILE_M + {width}) * {_LINE_BYTES} + 16) + {rest}"
