@@ -14,6 +14,7 @@ def axpy(body="y = y + a * x", space=None, **options):
     return kit.from_source("fortran", kit.fortran(body), space, **options)
 
 
+@pytest.mark.system
 def test_every_fault_is_one_trials_own_and_the_rest_are_measured():
     body = """y = y + a * x
     #if P == 1

@@ -81,6 +81,7 @@ def test_loading_leaves_the_callers_floating_point_environment():
 _NO_TOOLKIT = [] if shutil.which("nvcc") else [pytest.mark.gpu, pytest.mark.skip(reason="needs nvcc")]
 
 
+@pytest.mark.system
 @pytest.mark.compiler("c++")
 @pytest.mark.parametrize("compiler", [pytest.param("nvcc", marks=_NO_TOOLKIT)])
 def test_nvcc_builds_host_code_that_launches_kernels(compiler, monkeypatch):

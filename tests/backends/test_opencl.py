@@ -22,6 +22,7 @@ def test_local_memory_follows_the_configuration_and_too_much_is_refused():
     assert "local memory" in result.trials[1].reason
 
 
+@pytest.mark.system
 def test_the_grid_counts_blocks_in_three_dimensions():
     source = """kernel void ids(global int *y) {
       y[(get_global_id(2) * 6 + get_global_id(1)) * 8 + get_global_id(0)] = 1 + get_num_groups(1) + get_local_size(0);

@@ -20,6 +20,7 @@ def summing():
     return [np.zeros(1, "f4"), LONG, LONG.size]
 
 
+@pytest.mark.system
 def test_check_gives_one_configuration_both_tiers():
     kernel = serial("c", SUM + "if (V == 4) y[0] = 0; if (V == 5) __builtin_trap();")
     trials = [ks.check(kernel, summing(), {"V": v}, expect=total) for v in (2, 3, 4, 5, 6)]
@@ -54,6 +55,7 @@ def test_kernels_as_variants():
     assert "with argument 1[100002] set to" in failures["v3"].reason
 
 
+@pytest.mark.system
 def test_a_fault_that_all_of_a_variants_configurations_share():
     pick = ks.Variants("sum").add("right", serial("c", SUM, values=[1, 2]))
     pick.add("short", serial("c", SUM.replace("V == 3", "V >= 3").replace("V != 3", "V < 3"), values=[3, 4]))

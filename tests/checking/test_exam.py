@@ -201,6 +201,7 @@ OPENMP = {
 }
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("backend", ["c", "c++", "fortran"])
 def test_a_missing_openmp_barrier_that_other_work_hides(backend):
     source = OPENMP.get(backend, OPENMP["c"])
@@ -266,6 +267,7 @@ def test_a_write_just_past_a_shared_array(backend):
     assert "outside a shared array" in in_blocks(backend, body, expected).reason
 
 
+@pytest.mark.system
 def test_the_next_best_sits_the_exam_and_the_store_remembers_all_of_it(tmp_path):
     body = "for (int i = 0; i < n; i++) y[i] = 2 * x[i]; if (V > 2 && x[n] == 12345) y[0] = 0;"
     for is_reused in (False, True):
@@ -355,6 +357,7 @@ def test_a_reference_that_hangs_on_other_data_is_left():
     assert offer(kernel, [np.zeros(N, "f4"), np.full(N, 3, "f4"), N], expect=count_down).best.exam.passed
 
 
+@pytest.mark.system
 def test_a_series_may_be_cut_short_only_where_its_error_is_measured():
     kernel, total = serial("c", TAIL.format("x[i]")), LONG.sum(dtype="f8", keepdims=True)
     args = [np.zeros(1, "f4"), LONG, len(LONG)]

@@ -11,6 +11,7 @@ import kernsmith as ks
 TWICE = "for (int i = 0; i < n; i++) y[i] = 2 * x[i];"
 
 
+@pytest.mark.system
 def test_an_input_that_is_declared_const_must_stay_as_it_is(driver):
     body = f"{TWICE} if (V == 3) ((GLOBAL float *)x)[5] = 0;".replace("GLOBAL ", "__global " * (driver == "opencl"))
     reason = offered(driver, body, 2 * X, exam=False).reason

@@ -112,6 +112,7 @@ def test_arrays_that_are_padded_to_whole_tiles_win():
     assert verdict(offer(kernel, [np.zeros_like(x), x, N], expect=2 * x)).status == "ok"
 
 
+@pytest.mark.system
 def test_aligned_loads_win_on_an_array_whose_end_is_not_aligned(driver):
     wide = "float4" if driver != "c" else "float __attribute__((vector_size(16), may_alias))"
     space = "__global " * (driver == "opencl")

@@ -12,6 +12,7 @@ from kernsmith.core.comparison import agree
 FACTOR = "y[i] += P * x[i];"
 
 
+@pytest.mark.system
 def test_wrong_nan_and_missing_output_are_named_and_never_win(driver):
     body = """if (P == 0 || P == 4) y[i] = a * x[i];
               if (P == 2) y[i] = a * x[i] + (i == 77 ? 0.5f : i == 3 ? 0.01f : 0);
@@ -33,6 +34,7 @@ def test_a_reference_with_too_few_parameters_is_told_what_it_gets_and_its_own_er
         kit.tune(kit.kernel("c"), expect=lambda y, x, a, n: len(n))
 
 
+@pytest.mark.system
 def test_a_write_just_past_either_end_is_caught_even_unverified(driver):
     body = """y[i] += a * x[i];
               if (P == 1 && i == 0) y[n] += a * x[n];

@@ -22,6 +22,7 @@ def test_the_majority_is_right_whichever_runs_first(values):
     assert result.best.exam.passed
 
 
+@pytest.mark.system
 def test_an_output_that_expect_leaves_out_is_compared(driver):
     kernel = serial(driver, "for (int i = 0; i < n; i++) { y[i] = x[i]; if (V != 3) z[i] = x[i]; }", TWO_OUTPUTS)
     args = [np.zeros(N, "f4"), np.zeros(N, "f4"), X, N]

@@ -32,6 +32,7 @@ def chosen(kernel, args=None, **options):
     return fast.config_for(*args or kit.axpy_data()[0])
 
 
+@pytest.mark.system
 def test_captures_are_tuned_against_their_outputs_and_the_program_gets_the_winners(cli, capture):
     kernel = kit.kernel("c", BODY, space={"WRONG": [0, 1]})
     inputs = [kit.axpy_data(n)[0] for n in (64, 1000)]

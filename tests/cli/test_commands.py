@@ -16,6 +16,7 @@ def test_devices_lists_every_backend_and_says_what_one_lacks():
     assert re.search(r"^cuda .*\n(.*\n)*opencl +0 .*\n(.*\n)*c +0 .*\nc\+\+ +- .*no-such-compiler", done.stdout)
 
 
+@pytest.mark.system
 @pytest.mark.parametrize(("backend", "budget"), [("opencl", 2), pytest.param("cuda", 32, marks=pytest.mark.gpu)])
 def test_the_demo_beats_the_naive_kernel(cli, backend, budget):
     def gain():

@@ -24,6 +24,7 @@ FAULTS = f"""
   return A == 6 ? -1 : A;"""
 
 
+@pytest.mark.system
 @pytest.mark.compiler("c++")
 def test_each_failure_is_recorded_and_the_rest_are_measured(tune, monkeypatch):
     monkeypatch.setenv("KERNSMITH_TIMEOUT", "0.5")

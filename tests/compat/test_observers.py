@@ -89,6 +89,7 @@ def test_the_arguments_do_not_travel_with_an_observer_of_outputs(tune, monkeypat
     assert answer.nbytes < max(sizes) < 2 * answer.nbytes
 
 
+@pytest.mark.system
 def test_clocks_are_applied_read_and_restored(machine, tune):
     clocks = nvml.get_nvml_gr_clocks(1, 2, quiet=True)
     observer = nvml.NVMLObserver(["nvml_power", "nvml_energy", "core_freq"], device=1)

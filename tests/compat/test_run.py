@@ -14,6 +14,7 @@ def run(place, text, *arguments):
     return subprocess.run(command, capture_output=True, text=True, check=False)
 
 
+@pytest.mark.system
 @pytest.mark.compiler("c++")
 def test_a_script_has_its_arguments_neighbours_and_exit_code(tmp_path):
     (tmp_path / "watch.py").write_text(

@@ -48,6 +48,7 @@ def sessions(gpu):
     return found
 
 
+@pytest.mark.system
 def test_each_pass_counts_one_run_from_restored_arrays_and_nothing_is_timed_under_the_profiler(gpu):
     args, expect = kit.axpy_data()
 
@@ -87,6 +88,7 @@ def test_a_plan_of_several_launches_is_counted_as_a_whole():
     assert best.metrics == {READ: 3, ADDS: 6}
 
 
+@pytest.mark.system
 def test_a_function_is_counted_without_what_checks_it(gpu, cupy, stand_in):
     (stand_in / "cupy.py").write_text("from fake_cuda.cupy import *")
     kernel = kernel_of(64)

@@ -140,6 +140,7 @@ def test_a_kept_worker_gives_the_table_back_and_a_stored_time_has_the_key_of_a_c
         assert table() is None
 
 
+@pytest.mark.system
 def test_a_stored_exam_that_left_the_table_out_is_repeated_on_a_copy(args, tmp_path, monkeypatch):
     with keeping_workers():
         lent = tune(args, store=tmp_path, exam=True)

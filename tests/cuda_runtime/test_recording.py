@@ -28,6 +28,7 @@ def test_a_launch_into_a_graph_is_passed_over_and_only_the_recorded_one_waits(gp
     assert (set(before), a, set(changed[0])) == ({1}, 3.0, {4})
 
 
+@pytest.mark.system
 def test_an_autotuned_triton_function_is_recorded_and_gets_its_winner(gpu, torch, directory, monkeypatch):
     triton = pytest.importorskip("triton")
     tl = triton.language

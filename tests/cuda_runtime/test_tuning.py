@@ -92,6 +92,7 @@ def test_a_miss_copies_its_arguments_after_the_given_streams_work(gpu, library):
         ks.autotuned(kernel_of(64, 256), expect=expect)(library.ones(N), library.ones(N), 2.0, N, stream=stream)
 
 
+@pytest.mark.system
 def test_a_worker_destroys_a_modules_textures_with_it(gpu):
     """It has more configurations than a worker keeps loaded."""
     source = """texture<float, 2> picture;
@@ -116,6 +117,7 @@ def test_an_observer_keeps_the_second_device_busy_from_a_thread_and_its_graph_is
     assert counts["cuGraphInstantiateWithFlags"] == counts["cuGraphDestroy"] == counts["cuGraphExecDestroy"] >= 2
 
 
+@pytest.mark.system
 def test_a_function_gets_cupy_arrays_on_their_device_and_its_time_is_that_of_its_launches(
     gpu, cupy, tmp_path, monkeypatch
 ):

@@ -85,6 +85,7 @@ def test_where_a_miss_is_an_error_it_is_one_in_c_too(tmp_path):
         tile_of(library, 128)
 
 
+@pytest.mark.system
 def test_a_configuration_that_has_failed_runs_only_where_it_has_passed(tmp_path):
     def reference(y, x, a, n):
         return y + a * x
@@ -291,6 +292,7 @@ def test_a_key_is_found_though_c_rounds_it_to_a_float_and_a_capture_flattens_its
     assert library.describe(0, 0, 0.1, 8, 2, 4)[0] == {"TILE": 4}
 
 
+@pytest.mark.system
 def test_kernels_share_a_library_or_a_directory(tmp_path):
     four, one = (ks.autotuned(tiled([tile])) for tile in (4, 1))
     header = ks.export_library(tmp_path / "lib", {"four": four, "one": one}, name="both")

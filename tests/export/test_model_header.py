@@ -47,6 +47,7 @@ def run(directory, source, data=b""):
     return subprocess.run(["./a.out"], cwd=directory, input=data, stdout=subprocess.PIPE, check=True).stdout.decode()
 
 
+@pytest.mark.system
 def test_every_kind_ranks_as_python_does_and_names_stay_text(tmp_path):
     data = TrainingSet.of(SPMV.features, matrices(60, seed=0)).pruned()
     models = {learner.kind: fit(SPMV, learner, data, 0) for learner in LEARNERS}

@@ -49,6 +49,7 @@ def test_a_counter_that_wraps_keeps_rising(powercap):
     assert [each - joules[0] for each in joules] == pytest.approx([0, 5, 6])
 
 
+@pytest.mark.system
 def test_energy_on_the_cpu_is_what_its_packages_spend_on_a_launch(powercap):
     draft, file = powercap / "draft", powercap / "intel-rapl:0" / "energy_uj"
     spend = (

@@ -74,6 +74,7 @@ def test_a_streaming_kernel_on_a_gpu_is_near_its_roofline():
     assert 0.001 < readings["compute_share"] < 0.1
 
 
+@pytest.mark.system
 def test_other_clocks_have_their_own_ceilings(machine):
     kernel = kit.kernel("c++", space={"CORE": [600, 900], "P": [0, 1]})
     observers = [ks.observers.Clocks("CORE", settle_s=0.001, gpu=machine.gpu), Roofline(1e9, dtype=np.float64)]

@@ -90,6 +90,7 @@ CALLS = [
 ]
 
 
+@pytest.mark.system
 @pytest.mark.parametrize(("op", "reference", "shapes"), CALLS)
 def test_shapes_cotangents_and_batches(intercepted, op, reference, shapes):
     rng = np.random.default_rng(0)

@@ -80,6 +80,7 @@ def test_a_space_is_searched_whole_though_its_outcomes_teach_nothing(outcome):
     assert sorted(config["P"] for config in drive(ks.Space(P=range(40)), lambda config: outcome, 40)) == [*range(40)]
 
 
+@pytest.mark.system
 def test_three_aims_are_spread_over_in_a_space_too_large_to_list():
     def waste(config):
         return sum(abs(math.log(config[name] / 4)) for name in "ABCD")

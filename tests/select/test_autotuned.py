@@ -45,6 +45,7 @@ def write(path, kernel, by_size, **changes):
     return path
 
 
+@pytest.mark.system
 def test_each_key_is_tuned_once_and_the_call_runs_once(driver, tmp_path):
     kernel = kit.kernel(driver, "y[i] += P == 2 ? 0 : a * x[i];", space={"P": [2, 1]})
     path = tmp_path / "new" / "axpy.json"

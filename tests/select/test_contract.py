@@ -199,6 +199,7 @@ def test_a_choice_from_another_architecture_is_tuned_again(chooser, path):
         chooser.run(path, may_tune=True)
 
 
+@pytest.mark.system
 def test_tritons_autotuner_keeps_the_contract_on_the_stand_in_driver(tmp_path):
     """A process keeps the driver that it first loaded, so its cases run in another."""
     pytest.importorskip("triton")

@@ -155,6 +155,7 @@ def test_vmap_and_torch_func(leaves):
     torch.testing.assert_close(per_sample(layer), per_sample(plain_layer))
 
 
+@system
 def test_gradients_that_are_batched_or_sparse_or_have_no_memory(leaves):
     (x,) = leaves((3, 2))
 

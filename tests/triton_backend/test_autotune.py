@@ -79,6 +79,7 @@ def test_new_candidates_or_a_new_check_get_a_new_file():
     assert len({file([a, b, c]), file([a, b, d]), file([a, b, c], rtol=0.1), file([a, b, c], expect=grid)}) == 4
 
 
+@pytest.mark.system
 def test_each_step_of_the_series_is_right_in_the_interpreter(torch):
     """In one process, since importing PyTorch takes longer than most steps do."""
     code = f"""

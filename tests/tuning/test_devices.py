@@ -97,6 +97,7 @@ def test_every_failure_has_the_status_that_it_has_on_one_device():
     assert kit.statuses("P", kit.tune(kit.faulty_kernel(), devices=[0, 0, 0], timeout=1)) == kit.FAULTS
 
 
+@pytest.mark.system
 def test_a_check_sees_the_outputs_of_the_trial_that_it_judges():
     seen = []
 
@@ -132,6 +133,7 @@ class InTurn:
         pass
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("strategy", [in_batches, InTurn])
 def test_a_trial_that_waits_for_all_the_others_holds_none_of_them_up(strategy, tmp_path):
     last = tmp_path / "last"
@@ -142,6 +144,7 @@ def test_a_trial_that_waits_for_all_the_others_holds_none_of_them_up(strategy, t
     assert Counter(trial.status for trial in result.trials) == {"ok": 10}
 
 
+@pytest.mark.system
 def test_a_time_budget_ends_the_trials_on_every_worker():
     kernel = kit.kernel(
         "c", "y[i] += a * x[i]; if (P) sleep(60);", preamble="#include <unistd.h>\n", space={"P": [1, 2, 0]}

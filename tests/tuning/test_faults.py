@@ -35,6 +35,7 @@ def test_each_failure_gets_its_status_and_all_others_are_measured(driver):
     assert "after 1 s" in result.trials[5].reason
 
 
+@pytest.mark.system
 def test_the_ways_that_a_host_kernel_dies_are_told_apart(capfd):
     body = 'if (P == 1) assert(!"sane"); if (P == 2) exit(0); if (P == 3) *(volatile int *)8 = 0; y[i] += a * x[i];'
     result = kit.tune(
@@ -94,6 +95,7 @@ def test_a_compiler_that_hangs_or_dies_costs_one_trial_and_is_not_remembered(fic
     assert set(kit.statuses("P", kit.tune(kernel, store=tmp_path / "runs")).values()) == {"ok"}
 
 
+@pytest.mark.system
 def test_a_slow_kernel_within_its_timeout_is_measured():
     assert kit.tune(kit.timed_kernel(300_000, None), timeout=0.8, budget_s=1).best.time == pytest.approx(0.3, rel=0.2)
 

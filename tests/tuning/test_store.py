@@ -60,6 +60,7 @@ def test_integer_contents_count_and_float_contents_only_on_request(store):
     assert [is_reused(x, [0, 1], key_floats=True) for x in ([1, 2], [1, 2], [3, 4])] == [False, True, False]
 
 
+@pytest.mark.system
 def test_under_a_new_check_a_stored_winner_is_verified_and_a_stored_wrong_is_tried_again(store):
     kernel = kit.kernel("c", "y[i] = P; if (!i) busy(P * P * P * 400);", preamble=kit.BUSY, space={"P": [1, 2, 3]})
     assert kit.tune(kernel, expect=None, scratch="y", store=store).best.config == {"P": 1}
@@ -70,6 +71,7 @@ def test_under_a_new_check_a_stored_winner_is_verified_and_a_stored_wrong_is_tri
     assert kit.tune(kernel, expect=None, check=lambda out: out["y"][0] == 3, store=store).best.config == {"P": 3}
 
 
+@pytest.mark.system
 def test_a_timeout_is_tried_again_only_under_a_longer_limit(store):
     kernel = kit.timed_kernel("P * 600e3", {"P": [0, 1]})
     outcomes = [kit.tune(kernel, timeout=limit, store=store, exam=False).trials[1] for limit in (0.3, 0.2, 2)]

@@ -39,6 +39,7 @@ def in_batches(search):
         yield configs[start : start + 8]
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("strategy", ["exhaustive", in_batches])
 def test_a_slow_compile_gives_its_place_in_the_budget_to_another(strategy, gate, tmp_path):
     result = kit.tune(kit.gated_kernel(gate), strategy=strategy, budget=10, store=tmp_path / "runs", exam=False)
@@ -49,6 +50,7 @@ def test_a_slow_compile_gives_its_place_in_the_budget_to_another(strategy, gate,
     assert {record.trial.config["P"] for _, record in read_store(tmp_path / "runs", bool)} == statuses.keys()
 
 
+@pytest.mark.system
 def test_a_search_of_the_whole_space_can_end_without_it(gate):
     result = kit.tune(kit.gated_kernel(gate), skip_slow_compiles=True, exam=False)
     assert kit.statuses("P", result) == dict.fromkeys(range(1, 12), "ok")
@@ -60,6 +62,7 @@ def test_a_repeatable_search_cannot_skip_it():
         kit.tune(kit.kernel("c"), repeatable=True, skip_slow_compiles=True)
 
 
+@pytest.mark.system
 def test_it_is_set_aside_too_when_all_its_peers_are_cached(gate):
     kernel = kit.gated_kernel(gate)
     ks.precompile(kernel, list(kernel.space)[1:])

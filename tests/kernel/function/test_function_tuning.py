@@ -26,6 +26,7 @@ def statuses(result):
     return {value: trial.status for value, trial in by_value(result).items()}
 
 
+@pytest.mark.system
 def test_with_a_crash_a_hang_and_a_wrong_answer_the_right_one_wins():
     def double(config, y, x):
         match config["HOW"]:

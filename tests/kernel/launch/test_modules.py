@@ -60,6 +60,7 @@ def test_an_opencl_kernel_that_is_still_queued_outlives_its_program(unloaded):
     assert y.get().tolist() == [2] * 8
 
 
+@pytest.mark.system
 def test_the_modules_of_captured_numbers_go_with_their_calls(unloaded):
     a = np.arange(4, dtype=np.float32).reshape(2, 2)
     for scale in (2.5, 3.5):

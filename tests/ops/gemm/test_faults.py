@@ -54,6 +54,7 @@ def test_an_empty_sum_is_the_neutral_element(backend):
     assert (ops.matmul(*data((3, 0), (0, 5)), semiring="min_plus", backend=backend) == np.inf).all()
 
 
+@pytest.mark.system
 @on_each
 def test_one_binary_serves_every_size_of_one_structure(backend, compiles):
     schedule = ops.Gemm(backend=backend).kernel(*data((33, 33), (33, 33))).default | {"SPLIT_K": 1, "PACK": "none"}
@@ -117,6 +118,7 @@ def test_padding_is_neutral_under_a_transform_and_in_min_plus(backend):
     assert_close(got, (wide(a) + 1) @ (8 - wide(b)))
 
 
+@pytest.mark.system
 @on_each
 def test_a_split_sum_gives_the_same_bits_every_time(backend):
     a, b = data((12, 4000), (4000, 8))

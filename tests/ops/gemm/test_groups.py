@@ -34,6 +34,7 @@ def by_depth(x, y, ends):
     return np.stack([wide(x[begin:end]).T @ wide(y[begin:end]) for begin, end in zip([0, *ends], ends, strict=False)])
 
 
+@pytest.mark.system
 @on_each
 def test_one_launch_serves_any_sizes_even_those_that_decrease_or_pass_the_end(backend, compiles):
     x, w, y = integers((24, 16), (4, 16, 8), (24, 8))

@@ -60,6 +60,7 @@ def test_max_times_saturates(backend, dtype, summed):
     check(expected, ops.Gemm(semiring="max_times", **quick(backend)), x[:, None], x[None])
 
 
+@pytest.mark.system
 def test_infinity_survives_a_transform_a_split_sum_the_old_output_and_the_epilogue(backend):
     rng, far = np.random.default_rng(0), 2**31 - 1
     a, b, c = (rng.choice(np.int32([far, far, 2_000_000_000, -9]), shape) for shape in [(7, 9), (9, 5), (7, 5)])

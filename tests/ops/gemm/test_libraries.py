@@ -20,6 +20,7 @@ def test_cpu_tensors_give_a_tensor_and_torch_functions_are_traced(torch):
     assert_close(got.numpy(), (torch.nn.functional.silu(exact) + exact.tanh()).numpy(), 3 * error)
 
 
+@pytest.mark.system
 def test_pyopencl_arrays_stay_on_their_queue_and_may_be_unaligned_slices():
     import pyopencl as cl
     import pyopencl.array

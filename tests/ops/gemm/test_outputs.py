@@ -16,6 +16,7 @@ def data(*shapes, dtype=np.float32):
     return [values(rng, shape, dtype) for shape in shapes]
 
 
+@pytest.mark.system
 @on_each
 def test_each_output_has_its_own_type(backend):
     a, b = data((5, 7), (7, 6), dtype=np.float16)

@@ -148,12 +148,14 @@ def test_in_min_plus_the_largest_integer_is_infinity(check):
     check(np.minimum(expected, far), a, b, semiring="min_plus")
 
 
+@pytest.mark.system
 def test_nan_passes_through_a_minimum_and_a_relu(check):
     a, b = data((M, K), (K, N))
     a[1, 2] = np.nan
     check(np.maximum((wide(a)[:, :, None] + b).min(axis=1), 0), a, b, semiring="min_plus", epilogue=ops.relu)
 
 
+@pytest.mark.system
 def test_activations_and_operands_of_every_shape(check):
     a, b, row, column, matrix, one = data((2, M, K), (K, N), (N,), (M, 1), (2, 1, N), ())
     x = wide(a) @ b * 0.25 + row

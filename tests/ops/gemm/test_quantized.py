@@ -85,6 +85,7 @@ def test_weights_stay_in_their_library_and_on_their_device():
     np.testing.assert_array_equal(found.get(), w.dequantize().get())
 
 
+@pytest.mark.system
 @on_each
 @pytest.mark.parametrize(
     ("dtype", "of_a", "of_b", "result"),

@@ -68,8 +68,11 @@ def cases(cpu, gpu, emulated):
         for seed in range(count)
     ]
     on_gpu = [pytest.param("cuda", loop, seed, marks=pytest.mark.gpu) for loop in DTYPES for seed in range(gpu)]
-    on_cpu = [("opencl", "fma", seed) for seed in range(cpu)]
-    on_cpu += [pytest.param("opencl", "dot", seed, marks=[pytest.mark.system] * (seed > 1)) for seed in range(cpu)]
+    on_cpu = [
+        pytest.param("opencl", loop, seed, marks=[pytest.mark.system] * (seed > 1))
+        for loop in ("fma", "dot")
+        for seed in range(cpu)
+    ]
     return pytest.mark.parametrize(("backend", "loop", "seed"), on_cpu + on_emulator + on_gpu)
 
 

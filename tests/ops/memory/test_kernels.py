@@ -61,6 +61,7 @@ def test_a_tuned_schedule_is_remembered_and_used(backend, tmp_path, compiles):
     assert not compiles, "the winner's binary was cached by tuning it"
 
 
+@pytest.mark.system
 @on_each
 def test_tune_true_tunes_once_and_adds_in_place_once(backend, tmp_path, monkeypatch):
     runs, tune, total = [], memory.tune, A.copy()
@@ -71,6 +72,7 @@ def test_tune_true_tunes_once_and_adds_in_place_once(backend, tmp_path, monkeypa
     np.testing.assert_array_equal(total, A + A + A)
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_tensors_give_tensors_and_the_filter_is_avg_pool2d(torch, device):
     x = torch.from_numpy(A).to(device)
