@@ -1,5 +1,6 @@
 """What holds for everything that chooses a configuration. The files are written by hand, so nothing is tuned."""
 
+import importlib
 import json
 import subprocess
 import sys
@@ -37,6 +38,7 @@ def _tuning_raises(monkeypatch):
     def tune(kernel, args, **options):
         raise StartedTuning
 
+    importlib.import_module("kernsmith.select.variants.kernels")  # which would keep the stand-in for all later tests
     monkeypatch.setattr(tune_module, "tune", tune)
 
 
