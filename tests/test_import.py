@@ -1,5 +1,8 @@
+import collections
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import kit
 
@@ -74,3 +77,9 @@ with ThreadPoolExecutor(8) as threads:
     lines = kit.run_script(WITHOUT.format(["cuda"]) + code).splitlines()
     assert lines[::2] == ["512.0"] * 4
     assert [line.endswith('pip install ".[cuda]"') for line in lines[1::2]] == [True] * 4
+
+
+def test_no_two_classes_share_a_name_but_the_public_kernels():
+    texts = (path.read_text(encoding="utf-8") for path in Path(ks.__file__).parent.rglob("*.py"))
+    names = collections.Counter(name for text in texts for name in re.findall(r"(?m)^class ([A-Z]\w*)", text))
+    assert {name: count for name, count in names.items() if count > 1} == {"Kernel": 2}

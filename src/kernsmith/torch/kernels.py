@@ -7,7 +7,7 @@ import torch
 
 from kernsmith.errors import ArgumentError, UsageError
 from kernsmith.ops.calling.function import Identified
-from kernsmith.torch.operators import Operator, run_op
+from kernsmith.torch.operators import TorchOperator, run_op
 
 
 def operator(
@@ -48,7 +48,7 @@ def _is_position(value: object) -> bool:
     return type(value) is int and value >= 0
 
 
-class KernelOperator(Operator, Identified):
+class KernelOperator(TorchOperator, Identified):
     """What `operator` returns. Call it with the kernel's arguments, apart from the outputs."""
 
     name, reads_arguments = "kernel", True
@@ -60,7 +60,7 @@ class KernelOperator(Operator, Identified):
         mutates: tuple[int, ...],
         backward: Callable[..., Any] | None,
     ) -> None:
-        Operator.__init__(self, self)
+        TorchOperator.__init__(self, self)
         Identified.__init__(self)
         self._kernel, self._outputs, self._mutates, self._backward = kernel, outputs, mutates, backward
 

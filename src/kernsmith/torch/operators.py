@@ -29,7 +29,7 @@ _AUTOCAST = (torch.float32, torch.float16, torch.bfloat16)
 _private = torch._C  # noqa: SLF001
 
 
-class Operator:
+class TorchOperator:
     """An `OpFunction` in PyTorch's terms."""
 
     def __init__(self, function: Any) -> None:
@@ -50,7 +50,7 @@ class Operator:
     def forward(self, args: Sequence[Any], wanted: Sequence[bool]) -> tuple[Sequence[Any], Sequence[Any]]:
         """Its results, and the tensors to keep for `gradients`."""
         if isinstance(self.function, Product) and (both := self.function.keeping_slope(args, wanted)):
-            result, slope = _launch(Operator(both), args)
+            result, slope = _launch(TorchOperator(both), args)
             return [result], [slope]
         results = _launch(self, args)
         return results, self.kept(results)
@@ -81,8 +81,8 @@ def _beside(tensor: Any, other: Any) -> Any:
     return tensor if tensor.device == other.device else tensor.to(other.device)
 
 
-def _operator_of(function: Any) -> Operator:
-    return function if isinstance(function, Operator) else Operator(function)
+def _operator_of(function: Any) -> TorchOperator:
+    return function if isinstance(function, TorchOperator) else TorchOperator(function)
 
 
 def run_op(function: Any, args: Sequence[Any]) -> Any:
@@ -125,34 +125,34 @@ def _needs_gradient(args: Sequence[Any]) -> bool:
     return (is_required and torch.is_grad_enabled()) or has_tangent(forward_ad, *args)
 
 
-def _require_derivative(operator: Operator, args: Sequence[Any]) -> None:
+def _require_derivative(operator: TorchOperator, args: Sequence[Any]) -> None:
     """Raises ArgumentError if autograd cannot record a call that `_needs_gradient`."""
     if has_tangent(forward_ad, *args):
         raise _no_forward_mode(operator)
     operator.function.require_derivative(args, [isinstance(arg, torch.Tensor) and arg.requires_grad for arg in args])
 
 
-def _recorded(operator: Operator, args: Sequence[Any]) -> Sequence[Any]:
+def _recorded(operator: TorchOperator, args: Sequence[Any]) -> Sequence[Any]:
     """Runs it with a record for autograd.
 
     A graph that was traced below autograd has the products that also store their slopes, and may be differentiated too.
     """
     if isinstance(function := operator.function, Product) and function.gives_slope:
-        return [_recorded(Operator(part), args)[0] for part in function.parts()]
+        return [_recorded(TorchOperator(part), args)[0] for part in function.parts()]
     _require_derivative(operator, args)
     return _Differentiated.apply(operator, *args)  # type: ignore[no-any-return]
 
 
-def _no_forward_mode(operator: Operator) -> ArgumentError:
+def _no_forward_mode(operator: TorchOperator) -> ArgumentError:
     return ArgumentError(f"{operator.function.name} has no forward-mode derivative: use backward, vjp or jacrev")
 
 
-def _launch(operator: Operator, args: Sequence[Any]) -> Sequence[Any]:
+def _launch(operator: TorchOperator, args: Sequence[Any]) -> Sequence[Any]:
     """Runs it with no record for autograd: at once, or through the dispatcher if something is tracing."""
     return _dispatch(operator, args) if is_traced(torch, args) else operator.function.run(args)
 
 
-def _dispatch(operator: Operator, args: Sequence[Any]) -> Sequence[Any]:
+def _dispatch(operator: TorchOperator, args: Sequence[Any]) -> Sequence[Any]:
     """Calls the registered operator."""
     function, written = operator.function, operator.written(len(args))
     outs, *rest = packed(function.name, args, written)
@@ -184,7 +184,7 @@ def unpacked(outs: Sequence[Any], tensors: Sequence[Any], numbers: Sequence[Any]
     return [None if letter == "-" else next(sources[letter]) for letter in pattern]
 
 
-def _save(ctx: Any, operator: Operator, args: Sequence[Any], kept: Sequence[Any]) -> None:
+def _save(ctx: Any, operator: TorchOperator, args: Sequence[Any], kept: Sequence[Any]) -> None:
     if not operator.reads_arguments:
         args = [SimpleNamespace(shape=arg.shape, dtype=arg.dtype, device=arg.device) for arg in args]
     ctx.operator, ctx.others = operator, [None if isinstance(arg, torch.Tensor) else arg for arg in args]
@@ -202,7 +202,7 @@ class _Differentiated(torch.autograd.Function):  # type: ignore[misc]
     """Records a call for autograd. It has no `setup_context`, with which each call would take far longer."""
 
     @staticmethod
-    def forward(ctx: Any, operator: Operator, *args: Any) -> tuple[Any, ...]:
+    def forward(ctx: Any, operator: TorchOperator, *args: Any) -> tuple[Any, ...]:
         results, kept = operator.forward(args, ctx.needs_input_grad[1:])
         _save(ctx, operator, args, kept)
         return tuple(results)
@@ -214,7 +214,7 @@ class _Transformed(torch.autograd.Function):  # type: ignore[misc]
     """The same, in the form that `torch.func` needs."""
 
     @staticmethod
-    def forward(operator: Operator, *args: Any) -> tuple[Any, ...]:
+    def forward(operator: TorchOperator, *args: Any) -> tuple[Any, ...]:
         return tuple(_launch(operator, args))
 
     @staticmethod
@@ -230,12 +230,12 @@ class _Transformed(torch.autograd.Function):  # type: ignore[misc]
         raise _no_forward_mode(ctx.operator)
 
     @staticmethod
-    def vmap(info: Any, axes: Sequence[int | None], operator: Operator, *args: Any) -> tuple[Any, Any]:
+    def vmap(info: Any, axes: Sequence[int | None], operator: TorchOperator, *args: Any) -> tuple[Any, Any]:
         results = _mapped(operator, args, axes[1:], info.batch_size)
         return tuple(results), (0,) * len(results)
 
 
-def _mapped(operator: Operator, args: Sequence[Any], axes: Sequence[int | None], size: int) -> list[Any]:
+def _mapped(operator: TorchOperator, args: Sequence[Any], axes: Sequence[int | None], size: int) -> list[Any]:
     """The results for a batch, along their first axes: of one call if the function has a rule, and else of a loop."""
     function, has_batch = operator.function, [axis is not None for axis in axes]
     moved = [arg if axis is None else arg.movedim(axis, 0) for arg, axis in zip(args, axes, strict=True)]

@@ -19,7 +19,7 @@ from kernsmith.build import Unit
 from kernsmith.core.expression import Expression
 from kernsmith.core.values import Config, show
 from kernsmith.errors import CompileError, UsageError
-from kernsmith.export.library.description import Argument, Condition, Formula3, Step, Variant
+from kernsmith.export.library.description import Argument, Condition, ExportedBuild, Formula3, Step
 from kernsmith.export.library.interface import is_number
 from kernsmith.export.library.programs import compiled_for, cubin_of
 from kernsmith.kernel.arguments import Arguments
@@ -109,8 +109,8 @@ class TritonLowering(Lowering):
     def requirements(self, config: Config) -> Requirements:
         return Requirements((), self._grid(self._values_of(config) | {**self._cases(config)[0].values}))
 
-    def variants(self, config: Config) -> list[Variant]:
-        variants, errors = list[Variant](), []
+    def variants(self, config: Config) -> list[ExportedBuild]:
+        variants, errors = list[ExportedBuild](), []
         for case in self._cases(config):
             values = self._function.defaults | self._values_of(config) | self._fixed | {**case.values}
             built_for = Condition((" and ".join(["1", *case.tests]),), f"it is compiled for {show(case.values)}")
@@ -252,7 +252,7 @@ class TritonLowering(Lowering):
 
     def _variants_of(
         self, unit: Unit, operands: Sequence[Operand], values: Mapping[str, Any], conditions: tuple[Condition, ...]
-    ) -> Iterator[Variant]:
+    ) -> Iterator[ExportedBuild]:
         grid, cluster = self._grid(values), (str(values.get("num_ctas", 1)), "1", "1")
         modes = bool(values.get("launch_pdl")), bool(values.get("launch_cooperative_grid"))
         for target, binary in compiled_for("triton", unit, self._context.targets):
@@ -262,7 +262,9 @@ class TritonLowering(Lowering):
             block, shared_bytes = (str(binary.demands.threads), "1", "1"), str(binary.demands.shared_bytes)
             program = cubin_of(binary, target, self._spec.name)
             step = Step(program, (*operands, *scratch), grid, block, cluster, shared_bytes, *modes)
-            yield Variant((step,), conditions, tuple(" * ".join([*grid, str(size)]) for size in sizes if any(sizes)))
+            yield ExportedBuild(
+                (step,), conditions, tuple(" * ".join([*grid, str(size)]) for size in sizes if any(sizes))
+            )
 
     def _refuse(self, cause: str) -> NoReturn:
         raise UsageError(f"{self._spec.name} cannot be exported: {cause}")

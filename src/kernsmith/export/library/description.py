@@ -103,7 +103,7 @@ class Condition:
 
 
 @dataclass(frozen=True)
-class Variant:
+class ExportedBuild:
     """A configuration as it is built for one target, and for the arguments that meet some conditions."""
 
     steps: tuple[Step, ...]
@@ -113,11 +113,11 @@ class Variant:
 
 
 @dataclass(frozen=True)
-class Option:
+class ExportedConfig:
     """A configuration that the library may choose. The first of its variants that suits a call is run."""
 
     config: Config
-    variants: Sequence[Variant]
+    variants: Sequence[ExportedBuild]
 
 
 @dataclass(frozen=True)
@@ -200,7 +200,7 @@ class ExportedKernel:
     family: str
     driver: Literal["host", "opencl", "cuda"]
     arguments: Sequence[Argument]
-    options: Sequence[Option]
+    options: Sequence[ExportedConfig]
     capture: Capturing
     key: Sequence[KeyColumn] = ()
     #: Of two that are equally near, the earlier is taken.

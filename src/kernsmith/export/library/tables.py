@@ -11,12 +11,12 @@ from kernsmith.export.c_text import LONGEST_STRING
 from kernsmith.export.library.c_formulas import FormulaWriter
 from kernsmith.export.library.description import (
     Cubin,
+    ExportedBuild,
     ExportedKernel,
     LocalBytes,
     OpenCLSource,
     Program,
     Step,
-    Variant,
 )
 
 _MOST_EXTENT, _MOST_BYTES = 2**32 - 1, 2**53
@@ -48,7 +48,7 @@ class Tables:
         data = (f"static const {kind} {name}[] {contents};" for (kind, contents), name in self._data.items())
         return "\n".join([*data, *(array(kind, f"{kind}s", rows) for kind, rows in tables.items())])
 
-    def _add_variant(self, variant: Variant, option: int) -> None:
+    def _add_variant(self, variant: ExportedBuild, option: int) -> None:
         sizes: list[str] = []
         first_step = len(self._steps)
         for step in variant.steps:

@@ -22,12 +22,12 @@ from kernsmith.export.library.description import (
     Argument,
     CapturedArgument,
     Condition,
+    ExportedBuild,
+    ExportedConfig,
     ExportedKernel,
     Formula3,
     KeyColumn,
-    Option,
     Step,
-    Variant,
 )
 from kernsmith.export.library.interface import checked_name, is_number, library_name
 from kernsmith.export.library.programs import compiled, cubin_of, opencl_source
@@ -80,7 +80,9 @@ def exported_op(calls: Sequence[ChosenCall], request: ExportRequest) -> Exported
         test = " and ".join(f"{each.variable} == {values[each.name]}" for each in further)
         tests.append(test)
         is_planned = [Condition((test,), f"it was planned for {show(values)}")] * bool(further)
-        options.append(Option(call.config, _variants(call, planned, own, (*is_planned, *_alignments(call, own)))))
+        options.append(
+            ExportedConfig(call.config, _variants(call, planned, own, (*is_planned, *_alignments(call, own))))
+        )
         notes += [f"For {show(values)}:" if further else "It takes only such arrays:", *_layouts(call, planned)]
     driver: Literal["cuda", "opencl"] = "cuda" if first.device.backend == "cuda" else "opencl"
     key, apart = _key(calls, tests), _apart(calls, plans)
@@ -182,7 +184,7 @@ def _layouts(call: ChosenCall, planned: Planned) -> Iterator[str]:
 
 def _variants(
     call: ChosenCall, planned: Planned, own: Sequence[Argument], conditions: tuple[Condition, ...]
-) -> list[Variant]:
+) -> list[ExportedBuild]:
     """Returns the plan, and after it any other that Python would make where a number is 0."""
     by_name = {each.name: each for each in own}
     if call.where_zero is None or (number := by_name[call.where_zero[0]]).kind != "number":
@@ -196,7 +198,9 @@ def _variants(
     return [_variant(call, planned, own, (*conditions, is_other)), _variant(call, shorter, own, (*conditions, is_zero))]
 
 
-def _variant(call: ChosenCall, planned: Planned, own: Sequence[Argument], conditions: tuple[Condition, ...]) -> Variant:
+def _variant(
+    call: ChosenCall, planned: Planned, own: Sequence[Argument], conditions: tuple[Condition, ...]
+) -> ExportedBuild:
     """The plan may take only some of the function's arguments."""
     plan, first, names = planned.plan, len(planned.names), [each.name for each in own]
     workspaces = tuple(str(plan.workspaces[first + index]) for index in range(len(plan.workspaces)))
@@ -208,7 +212,7 @@ def _variant(call: ChosenCall, planned: Planned, own: Sequence[Argument], condit
         return operand
 
     launches = (replace(each, operands=(*map(moved, each.operands),)) for each in plan.launches if 0 not in each.grid)
-    return Variant(tuple(_step(each, call.device) for each in launches), conditions, workspaces)
+    return ExportedBuild(tuple(_step(each, call.device) for each in launches), conditions, workspaces)
 
 
 def _step(launch: Launch, device: DeviceInfo) -> Step:

@@ -17,7 +17,7 @@ from kernsmith.ops.trace.symbolic import maximum, where
 AS_IT_IS = Field(())
 
 
-class Staged(NamedTuple):
+class StagedOutput(NamedTuple):
     """An output as the main loop writes it, and the passes that go before and after."""
 
     output: Output
@@ -25,14 +25,14 @@ class Staged(NamedTuple):
     after: Sequence[Pass] = ()
 
 
-def through_totals(problem: Problem, output: ReducedOutput, workspaces: Workspaces) -> Staged:
+def through_totals(problem: Problem, output: ReducedOutput, workspaces: Workspaces) -> StagedOutput:
     """Gives each result a total in each slot. They start empty, and are merged in a fixed order at the end."""
     reduction, slot, extents = output.reduction, (output.slot,), problem.extents
     kind, labels = reduction.total_kind, _kept(problem, output)
     totals = workspaces.dense(kind, labels, slot, extents)
     empty = Pass(extents, labels + slot, constant(reduction.start), kind, AS_IT_IS, [totals])
     merging = Pass(extents, labels, Field((totals,)), kind, _ending(output), output.sinks, slot, add=reduction.merge)
-    return Staged(replace(output, totals=totals), [empty], [merging])
+    return StagedOutput(replace(output, totals=totals), [empty], [merging])
 
 
 def of_no_values(problem: Problem, output: Output) -> list[Pass]:
@@ -55,7 +55,7 @@ def _ending(output: ReducedOutput) -> Field:
     return Field((), lambda total: output.after(output.reduction.result(total)))
 
 
-def through_float32(problem: Problem, output: RoundedOutput, workspaces: Workspaces) -> Staged:
+def through_float32(problem: Problem, output: RoundedOutput, workspaces: Workspaces) -> StagedOutput:
     """Stores the values in a workspace of whole blocks. One pass finds each block's scale, and another rounds."""
     (values, scales), name, extents = output.sinks, output.dtype.name, dict(problem.extents)
     axes, batch = problem.out[:-3:-1], problem.out[-3::-1]
@@ -82,4 +82,4 @@ def through_float32(problem: Problem, output: RoundedOutput, workspaces: Workspa
     scaling = Pass(blocked, (*axes, *batch), terms, Kind(F32), finish, [replace(scales, blocks={})], depth, add=maximum)
     rounded = Field((wide, scales), lambda value, scale: unscaled(value, scale, name))
     rounding = Pass(extents, (*axes, *batch), rounded, Kind(F32), AS_IT_IS, [values])
-    return Staged(Output(output.value, (wide,)), after=[scaling, rounding])
+    return StagedOutput(Output(output.value, (wide,)), after=[scaling, rounding])

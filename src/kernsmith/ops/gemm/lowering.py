@@ -10,7 +10,7 @@ from kernsmith.backends.plan import Launch, Plan
 from kernsmith.core.expression import ceil_div
 from kernsmith.errors import LaunchError
 from kernsmith.ops.gemm.expansion import in_two_steps, with_sums_joined
-from kernsmith.ops.gemm.finishing import AS_IT_IS, Staged, of_no_values, through_float32, through_totals
+from kernsmith.ops.gemm.finishing import AS_IT_IS, StagedOutput, of_no_values, through_float32, through_totals
 from kernsmith.ops.gemm.loops import LOOPS
 from kernsmith.ops.gemm.loops.fma import held
 from kernsmith.ops.gemm.loops.loop import SPLIT
@@ -84,10 +84,12 @@ def _tiled(
 def _staged(problem: Problem, workspaces: Workspaces) -> tuple[Problem, list[Pass], list[Pass]]:
     """The problem with workspaces for the outputs that need one; and the passes that go before it, and after."""
 
-    def stage(output: Output) -> Staged:
+    def stage(output: Output) -> StagedOutput:
         if isinstance(output, ReducedOutput):
             return through_totals(problem, output, workspaces)
-        return through_float32(problem, output, workspaces) if isinstance(output, RoundedOutput) else Staged(output)
+        return (
+            through_float32(problem, output, workspaces) if isinstance(output, RoundedOutput) else StagedOutput(output)
+        )
 
     staged = [stage(output) for output in problem.outputs]
     before, after = [x for each in staged for x in each.before], [x for each in staged for x in each.after]

@@ -13,7 +13,7 @@ from kernsmith.backends import driver_of
 from kernsmith.core import dtypes, values
 from kernsmith.core.values import Config, show
 from kernsmith.errors import ArgumentError, CompileError, DeviceError, FormatError, LaunchError, UsageError, warn
-from kernsmith.export.library.description import Cubin, ExportedKernel, KeyColumn, LearnedModel, Option, Row
+from kernsmith.export.library.description import Cubin, ExportedConfig, ExportedKernel, KeyColumn, LearnedModel, Row
 from kernsmith.export.library.interface import checked_name, library_name
 from kernsmith.kernel.arguments import Arguments
 from kernsmith.kernel.source_spec import SourceSpec
@@ -145,7 +145,7 @@ class _Assembly:
     ) -> None:
         self._sources, self._request, self._context, self._lowering = sources, request, context, lowering
         self._spec, self._choices = sources.spec, context.choices
-        self._options: list[Option] = []
+        self._options: list[ExportedConfig] = []
         self._indices: dict[str, int | None] = {}
         self._errors: list[Exception] = []
         self._checks = self._deciding_checks()
@@ -262,7 +262,7 @@ class _Assembly:
         """Returns the index of a configuration's option, which is built at its first mention; None if it cannot run."""
         if (identity := _identity(config)) not in self._indices:
             try:
-                self._options.append(Option(config, self._lowering.variants(config)))
+                self._options.append(ExportedConfig(config, self._lowering.variants(config)))
                 self._indices[identity] = len(self._options) - 1
             except _CANNOT_RUN as error:
                 if getattr(error, "transient", False):
@@ -297,7 +297,7 @@ class _Assembly:
     def _has_failed(self, config: Config) -> bool:
         return any(check.failure for check in self._checks_of(config))
 
-    def _guarded(self, option: Option) -> Option:
+    def _guarded(self, option: ExportedConfig) -> ExportedConfig:
         if not (self._request.checked_only or self._has_failed(option.config)):
             return option
         checks, classes = self._checks_of(option.config), self._lowering.size_classes(option.config)

@@ -13,7 +13,7 @@ from kernsmith.arrays import ArraySpec
 from kernsmith.core.dtypes import DType
 from kernsmith.core.expression import Expression
 from kernsmith.core.values import Config
-from kernsmith.export.library.description import Apart, Argument, Condition, Formula3, Variant
+from kernsmith.export.library.description import Apart, Argument, Condition, ExportedBuild, Formula3
 from kernsmith.kernel.geometry import Formula
 from kernsmith.kernel.shape_kinds import SizeClasses
 from kernsmith.select.choice import Choice
@@ -64,7 +64,7 @@ class Lowering(ABC):
         """Returns what a configuration requires of a call, and compiles nothing."""
 
     @abstractmethod
-    def variants(self, config: Config) -> list[Variant]:
+    def variants(self, config: Config) -> list[ExportedBuild]:
         """The builds of a configuration, whose conditions include its requirements'."""
 
     @abstractmethod

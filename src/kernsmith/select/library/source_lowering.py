@@ -15,7 +15,7 @@ from kernsmith.core import dtypes
 from kernsmith.core.dtypes import DType
 from kernsmith.core.values import Config, show
 from kernsmith.errors import ArgumentError, CompileError, LaunchError, UsageError
-from kernsmith.export.library.description import Apart, Argument, LocalBytes, Program, Step, Variant
+from kernsmith.export.library.description import Apart, Argument, ExportedBuild, LocalBytes, Program, Step
 from kernsmith.export.library.host_sources import host_source
 from kernsmith.export.library.interface import is_number
 from kernsmith.export.library.programs import compiled_for, cubin_of, opencl_source
@@ -60,7 +60,7 @@ class SourceLowering(Lowering):
         conditions = tuple(self.symbols.requirement(each, values) for each in self._spec.requires)
         return Requirements(conditions, self.symbols.sizes("grid", self._spec.geometry.grid, values))
 
-    def variants(self, config: Config) -> list[Variant]:
+    def variants(self, config: Config) -> list[ExportedBuild]:
         spec, values, needs = self._spec, self._spec.defines | config, self.requirements(config)
         unit, signature = self._specialised(config)
         if [self._argument(*each) for each in enumerate(signature.parameters or ())] != self._arguments:
@@ -73,7 +73,7 @@ class SourceLowering(Lowering):
             Step(each, operands, needs.grid, block, cluster, shared_bytes)
             for each in self._programs(unit, signature.entry, operands)
         )
-        return [Variant((step,), needs.conditions) for step in steps]
+        return [ExportedBuild((step,), needs.conditions) for step in steps]
 
     def size_classes(self, config: Config) -> SizeClasses:
         unit, signature = self._specialised(config)
