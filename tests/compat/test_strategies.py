@@ -84,7 +84,15 @@ def test_a_strategy_that_repeats_itself_ends(simulate):
         while True:
             func((32, 0, 0))
 
-    assert simulate(OptAlgWrapper(stuck)) == [(32, 0, 0)]
+    assert set(simulate(OptAlgWrapper(stuck))) == {(32, 0, 0)}
+
+
+def test_what_a_scripts_strategy_measured_but_did_not_return_follows_the_rest(simulate):
+    class Forgetful:
+        def tune(self, searchspace, runner, tuning_options):
+            return runner.run([(32, 0, 0), (128, 4, 1), (64, 0, 0)], tuning_options)[::-2]
+
+    assert simulate(Forgetful()) == [(64, 0, 0), (32, 0, 0), (128, 4, 1)]
 
 
 def test_a_scripts_strategy_may_hand_over_to_a_named_one(simulate):

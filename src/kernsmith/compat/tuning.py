@@ -13,7 +13,15 @@ from kernsmith.checking.options import CheckOptions
 from kernsmith.compat import caching, counterparts, devices, own_context, searching, spot_check
 from kernsmith.compat.arguments import selected
 from kernsmith.compat.budget import StopCriterionReached, TuningBudget
-from kernsmith.compat.entries import COSTS, Entry, ScriptObjectives, checked_metrics, line_of, total_timings
+from kernsmith.compat.entries import (
+    COSTS,
+    Entry,
+    ScriptObjectives,
+    checked_metrics,
+    free_of_cost,
+    line_of,
+    total_timings,
+)
 from kernsmith.compat.live import Live, StampedCache
 from kernsmith.compat.observer_types import BenchmarkObserver, OutputObserver, ProbeObserver
 from kernsmith.compat.observing import Dev, instantiated
@@ -47,13 +55,14 @@ def tune(options: Options, among: Cache | None = None) -> tuple[list[Entry], dic
             print(f"Searchspace has {space.size} configurations after restrictions.")
         began = time.monotonic()
         searcher = searching.Searcher(runner, space, block_names_in(options), options.seed)
+        listed = None
         if isinstance(strategy, str):
             searcher.run(strategy, options.strategy_options)
         else:
-            _drive(strategy, searcher, options)
+            listed = _drive(strategy, searcher, options)
         winners = runner.winners() if runner.entries() else []
         search_s = time.monotonic() - began
-    results, env = runner.entries(), runner.environment()
+    results, env = _as_listed(runner.entries(), listed), runner.environment()
     _announce_winners(task, winners, runner.units)
     if winners and len(task.objectives.names) == 1:
         env["best_config"] = winners[0]
@@ -170,8 +179,8 @@ def _header(task: Task, options: Options) -> dict[str, Any]:
     return caching.header_for(task.kernel_name, options.problem_size, task.parameters.values, task.objectives.names)
 
 
-def _drive(strategy: Any, searcher: searching.Searcher, options: Options) -> None:
-    """Runs a script's own strategy. The results are all that was measured, whatever the strategy returns."""
+def _drive(strategy: Any, searcher: searching.Searcher, options: Options) -> object:
+    """Runs a script's own strategy, and returns what that returns."""
     task = searcher.runner.task
     task.budget.max_fevals = min(filter(None, (task.budget.max_fevals, searcher.space.size)), default=None)
     handed = Options(options, budget=task.budget, tune_params=task.parameters.values, objective=task.objectives.names)
@@ -179,7 +188,17 @@ def _drive(strategy: Any, searcher: searching.Searcher, options: Options) -> Non
     handed.update({name: v for name, v in options.strategy_options.items() if name in ("max_fevals", "time_limit")})
     with contextlib.suppress(StopCriterionReached):
         space = Searchspace(task.parameters.values, options.restrictions, space=searcher.space)
-        strategy.tune(space, DrivenRunner(searcher, options), handed)
+        return strategy.tune(space, DrivenRunner(searcher, options), handed)
+    return None
+
+
+def _as_listed(measured: list[Entry], listed: object) -> list[Entry]:
+    """Returns the entries in the order of a strategy's list, whose repeats cost nothing, and then any that it omits."""
+    if not isinstance(listed, list):
+        return measured
+    omitted = {id(entry): entry for entry in measured}
+    known = [entry for entry in listed if id(entry) in omitted]
+    return [*(omitted.pop(id(entry), {}) or free_of_cost(entry) for entry in known), *omitted.values()]
 
 
 def _announce_device(device: DeviceInfo, quiet: bool) -> None:

@@ -117,6 +117,16 @@ def own_strategies():
 
 
 @note
+def repeats_of_an_own_strategy():
+    def returning(func, searchspace):
+        for place in (0, 1, 0, 2, 1):
+            func(searchspace.sorted_list()[place])
+
+    results = simulate(strategy=OptAlgWrapper(returning))[0]
+    return configs(results, space), [each["time"] for each in results]
+
+
+@note
 def searchspace():
     made = Searchspace({"a": [1, 2, 4, 8], "b": [3, 5, 7], "c": [0]}, ["a != 2", "a * b < 50"], 1024)
     methods = ("Hamming", "adjacent", "strictly-adjacent", "Hamming-adjacent", "closest-param-indices")
