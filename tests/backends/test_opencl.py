@@ -3,7 +3,6 @@ import numpy as np
 import pytest
 
 import kernsmith as ks
-from kernsmith.backends.opencl.platforms import all_devices
 
 REVERSE = """__kernel void reverse(__global float *y, __local float *tile) {
   const int i = get_local_id(0);
@@ -31,5 +30,8 @@ def test_the_grid_counts_blocks_in_three_dimensions():
     assert kit.tune(kernel, [np.zeros((5, 6, 8), np.int32)], expect={"y": 8}).verified
 
 
-def test_pocl_is_never_left_with_a_cpu_name_that_its_compiler_refuses():
-    assert not any(device.version.endswith("-generic") for device in all_devices())
+def test_built_ins_take_the_widest_vectors_also_on_a_cpu_that_pocl_does_not_know():
+    source = "__kernel void sines(__global float *y) { vstore16(sin(vload16(0, y)), 0, y); }"
+    kernel = ks.Kernel(source, "sines", backend="opencl", block=1, grid=1)
+    y = np.arange(16, dtype=np.float32)
+    assert kit.tune(kernel, [y], expect={"y": np.sin(y)}).verified
