@@ -107,6 +107,13 @@ def test_each_graph_has_scratch_memory_of_its_own_which_goes_with_it(gpu, torch)
     assert [each.is_freed for each in (first, second, eager)] == [True, False, False]
 
 
+def test_trials_get_their_scalars_beside_the_scratch_memory(gpu, torch):
+    kernel = autotuned(first_tile, 64, 128, exam=False, jobs=1)
+    kernel[(2,)](torch.ones(N, device="cuda"), torch.ones(N, device="cuda"), N)
+    sizes = {entry["parameters"][2] for entry in gpu.take_logs() if entry["kernel"] == "first_tile"}
+    assert sizes == {N.to_bytes(4, "little").hex()}
+
+
 def test_threads_do_not_share_the_scratch_memory_of_their_default_streams(gpu, torch, in_new_thread):
     launcher = ks.triton.Kernel(first_tile, grid=1, constants={"BLOCK": 128, "num_warps": 2}).using()
     args = torch.ones(N, device="cuda"), torch.ones(N, device="cuda"), N

@@ -222,7 +222,8 @@ class Driver:
 
     def take_logs(self):
         """What other processes have launched, made and freed since the last call: the `name`, `device` and `kernel`
-        of each call, and the `nbytes` of its memory, in a dict. Their faults join this one's."""
+        of each call, its `parameters` in hex, and the `nbytes` of its memory, in a dict. Their faults join this one's.
+        """
         entries = []
         for path in sorted(Path(os.environ[fake_cuda.LOGS]).iterdir()):
             entries += map(json.loads, path.read_text().split("\n")[:-1])
@@ -256,7 +257,8 @@ class Driver:
             for calls in self._recordings:
                 calls.append(call)
             if not call.error and (call.kernel or call.resource):
-                self._log(name=name, device=call.device, kernel=call.kernel, nbytes=getattr(call.resource, "nbytes", 0))
+                nbytes, parameters = getattr(call.resource, "nbytes", 0), [each.hex() for each in call.parameters]
+                self._log(name=name, device=call.device, kernel=call.kernel, nbytes=nbytes, parameters=parameters)
         return int(getattr(cu.CUresult, call.error or "CUDA_SUCCESS"))
 
     # Errors and devices

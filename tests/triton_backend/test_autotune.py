@@ -230,9 +230,12 @@ def test_an_accumulating_output_is_zeroed(torch, cache_dir, how):
 def test_a_descriptor_made_on_the_device_gets_its_scratch_memory(torch, cache_dir):
     x = torch.randn(256, 64, device="cuda")
     out = torch.zeros_like(x)
-    kernel = ks.triton.autotune([triton.Config({"BLOCK": block}) for block in (16, 64)], [])(doubled_by_tma)
-    kernel[grid](out, x, 256, True)
-    torch.testing.assert_close(out, 2 * x)
+    expected = torch.cat([2 * x[:250], out[250:]])
+    blocks = [triton.Config({"BLOCK": block}) for block in (16, 64)]
+    kernel = ks.triton.autotune(blocks, [], expect=lambda *args: {"out": expected})(doubled_by_tma)
+    kernel[grid](out, x, 250, True)
+    assert [trial.status for trial in kernel.result.trials] == ["ok", "ok"]
+    torch.testing.assert_close(out, expected)
 
 
 @triton.jit

@@ -96,7 +96,9 @@ class CudaModule:
 
     def bind(self, launch: Launch, arrays: Mapping[int, Span]) -> Callable[[], None]:
         positions = range(1 + max(arrays, default=-1))
-        start = self.prepare(launch, ["Q" if position in arrays else "" for position in positions])
+        # Scalars keep their planned values. Scratch buffers are packed after the last array, where a scalar may be.
+        operands = tuple(replace(each, argument=None) if isinstance(each, Value) else each for each in launch.operands)
+        start = self.prepare(replace(launch, operands=operands), ["Q" * (place in arrays) for place in positions])
         packed_args = [address_of(arrays[position]) if position in arrays else 0 for position in positions]
         return functools.partial(start, int(self._stream), packed_args)
 
