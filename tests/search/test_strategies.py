@@ -61,8 +61,22 @@ def test_the_model_finds_the_optimum_in_a_few_batches():
 
 def test_the_model_learns_where_configurations_fail():
     recording = record(lambda c: None if c["A"] * c["B"] > 24 else bowl(c))
-    failed = [trial.status != "ok" for trial in ks.replay(recording, budget=100).trials]
-    assert np.mean(failed[50:]) < 0.6 * np.mean([entry.status != "ok" for entry in recording.entries])
+    runs = (ks.replay(recording, budget=100, seed=seed) for seed in range(4))
+    failed = [trial.status != "ok" for run in runs for trial in run.trials[50:]]
+    assert np.mean(failed) < 0.7 * np.mean([entry.status != "ok" for entry in recording.entries])
+
+
+def test_the_model_finds_a_best_that_lies_right_beside_failures():
+    """Larger tiles and deeper pipelines are faster, until they no longer fit."""
+    sizes = [16, 32, 64, 128, 256]
+    space = ks.Space(M=sizes, N=sizes, K=sizes, STAGES=range(1, 7), ORDER=range(4))
+
+    def seconds(c):
+        if (c["M"] + c["N"]) * c["K"] * c["STAGES"] <= 100_000:
+            return (1 + 24 / c["M"] + 24 / c["N"]) * (1 + 24 / c["K"]) * (1 + 2 / c["STAGES"] ** 2)
+        return None
+
+    assert score(record(seconds, space), "model", 64, seeds=8) > 0.97
 
 
 def test_the_model_copes_with_noise():

@@ -1,11 +1,9 @@
 """Multi-objective search: the scale on which costs are modelled, and what a candidate adds to the Pareto front."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from kernsmith.core.dtypes import Array
-from kernsmith.search.model.gaussian import Posterior, expected_improvement, standardise
+from kernsmith.search.model.gaussian import expected_improvement, standardise
 
 _MARGIN, _MARGIN_SHARE = 0.5, 0.1  # of the reference beyond the front's worst: in scores, and of the front's span
 # A smaller lead is no gain, or the uncertainty about an objective that has levelled off would draw trials for ever.
@@ -13,7 +11,6 @@ _TIE = 0.05
 _FAR = 100.0  # a score that nothing reaches
 _MOST_BOXES = 64  # with many objectives there would be thousands
 _SHORTLIST, _OPTIMISM = 256, 1.5  # candidates; and the deviations above their means by which they are picked
-_LEAST_VARIANCE = 0.05
 
 
 def log_scores(costs: Array) -> Array:
@@ -33,20 +30,6 @@ def log_scores(costs: Array) -> Array:
     lead -= np.median(lead)
     scored[works] = standardise(np.where(lead > 0, lead, -np.log1p(2 * np.abs(lead)) / 2))
     return scored
-
-
-def chances_of_working(posteriors: Sequence[Posterior], failed: Array) -> Array:
-    """Returns the probability that each candidate does not fail.
-
-    Failure is modelled apart from the scores, since a limit often puts the front along its edge. The objectives'
-    models are reused, with 1 for working and -1 for failing. A logistic curve stands in for the normal's.
-    """
-    if not failed.any():
-        return np.ones_like(posteriors[0].variance)
-    mean = 1 + np.mean([posterior.mean(-2.0 * failed) for posterior in posteriors], axis=0)
-    variance = np.mean([np.maximum(posterior.variance, 0) for posterior in posteriors], axis=0)
-    chances: Array = (1 + np.tanh(0.85 * mean / np.sqrt(variance + _LEAST_VARIANCE))) / 2
-    return chances
 
 
 def non_dominated(points: Array) -> Array:

@@ -1,6 +1,7 @@
 """A Gaussian process with a Matérn 3/2 kernel, a length scale for each feature, and noise."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
 
@@ -12,6 +13,7 @@ _USUAL_FEATURES = 20
 _USUAL_LENGTH, _USUAL_NOISE = 2.0, 0.02
 _STEPS, _STEP_SIZE = 25, 0.25
 _JITTER = 1e-3
+_LEAST_VARIANCE = 0.05
 
 
 def scores(costs: Array) -> Array:
@@ -28,6 +30,14 @@ def scores(costs: Array) -> Array:
         return ranks
     bounded = np.where(works, costs, costs[works].max())
     return standardise(ranks + standardise(ordered[0] / bounded if ordered[0] > 0 else -bounded))
+
+
+def working_scores(costs: Array) -> Array:
+    """Returns the scores of the costs among those that are finite, and NaN for a failure."""
+    works, scored = np.isfinite(costs), np.full(len(costs), np.nan)
+    if works.any():
+        scored[works] = scores(costs[works])
+    return scored
 
 
 def standardise(numbers: Array) -> Array:
@@ -68,6 +78,23 @@ class Covariance:
             fit = Covariance(fit.logs + _STEP_SIZE * (1 - 0.7 * step / _STEPS) * direction)
         return fit
 
+    def among(self, points: Array) -> Array:
+        """Returns the covariance matrix of the points, without the noise."""
+        scaled = self.scaled(points.astype(float))  # in float32, rounding can outweigh the noise
+        apart = _distances(scaled, scaled, _squares(scaled))
+        matrix: Array = self.signal * (1 + apart) * np.exp(-apart)
+        return matrix
+
+    def most_telling(self, points: Array, count: int) -> list[int]:
+        """Chooses up to `count` points in turn, each the one whose outcome would most lower the variance of all."""
+        matrix, chosen = self.among(points), list[int]()
+        for _ in range(min(count, len(points))):
+            gains = _squares(matrix) / (variances := matrix.diagonal() + self.noise)
+            gains[chosen] = -1
+            chosen.append(index := int(gains.argmax()))
+            matrix = matrix - np.outer(matrix[index], matrix[index] / variances[index])
+        return chosen
+
     def _gradient(self, points: Array, targets: Array) -> Array:
         scaled = self.scaled(points)
         distances = _distances(scaled, scaled, _squares(scaled))
@@ -95,9 +122,7 @@ class Posterior:
         self._inverse_factor = np.zeros((count + room, count + room))
         self._whitened = np.empty((count + room, len(candidates)), np.float32)
         cross = self._against_all(measured)
-        own = self._points[measured].astype(float)  # in float32, rounding can outweigh the noise
-        apart = _distances(own, own, _squares(own))
-        factor = np.linalg.cholesky(covariance.signal * (1 + apart) * np.exp(-apart) + covariance.noise * np.eye(count))
+        factor = np.linalg.cholesky(covariance.among(candidates[measured]) + covariance.noise * np.eye(count))
         self._inverse_factor[:count, :count] = np.linalg.inv(factor)
         self._whitened[:count] = self._inverse_factor[:count, :count].astype(np.float32) @ cross
         self.variance: Array = covariance.signal - _squares(self._whitened[:count].T)
@@ -129,6 +154,20 @@ class Posterior:
         distances = _distances(self._points[indices], self._points, self._squares)
         covariances: Array = self._covariance.signal * (1 + distances) * np.exp(-distances)
         return covariances
+
+
+def chances_of_working(posteriors: Sequence[Posterior], failed: Array) -> Array:
+    """Returns the probability that each candidate does not fail.
+
+    Failure is modelled apart from the scores, since the best often lie right beside a limit. The objectives' models are
+    reused, with 1 for working and -1 for failing. A logistic curve stands in for the normal's.
+    """
+    if not failed.any():
+        return np.ones_like(posteriors[0].variance)
+    mean = 1 + np.mean([posterior.mean(-2.0 * failed) for posterior in posteriors], axis=0)
+    variance = np.mean([np.maximum(posterior.variance, 0) for posterior in posteriors], axis=0)
+    chances: Array = 1 / (1 + np.exp(-1.7 * np.maximum(mean, -5) / np.sqrt(variance + _LEAST_VARIANCE)))
+    return chances
 
 
 def expected_improvement(lead: Array, deviation: Array) -> Array:

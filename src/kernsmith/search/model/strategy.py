@@ -20,8 +20,15 @@ from kernsmith.core.values import Config
 from kernsmith.errors import warn
 from kernsmith.search.model.compile_times import CompileTimes
 from kernsmith.search.model.features import Encoder
-from kernsmith.search.model.front import Front, by_layers, chances_of_working, log_scores
-from kernsmith.search.model.gaussian import Covariance, Posterior, expected_improvement, scores
+from kernsmith.search.model.front import Front, by_layers, log_scores
+from kernsmith.search.model.gaussian import (
+    Covariance,
+    Posterior,
+    chances_of_working,
+    expected_improvement,
+    scores,
+    working_scores,
+)
 from kernsmith.search.neighbourhood import keys_of
 from kernsmith.search.strategy import Prior, Search
 from kernsmith.space.space import Point, Space
@@ -30,12 +37,14 @@ _WHOLE = 16_384  # a space up to this size is all candidates
 _RANDOM_CANDIDATES = 3000  # of a larger one; beside the neighbours of the best and of the most promising
 _CENTRES = 12
 _RANDOM_START, _FIRST_FIT, _REFIT_GROWTH = 16, 8, 1.3
+_START_POOL = 384  # random candidates, from which the first trials are chosen to cover the space
 _MODELLED = 256  # outcomes; a model of more would cost more than it saves
 _ROUND_ODDS, _ROUND_BONUS = 7.0, 0.7  # for a thread count that is a power of two
 _PRIOR_TRUST = 8.0  # how many outcomes it takes to halve a prior's weight, if they disagree
 _EXPLORATION = 3.0  # in deviations, while priors are all that is known
 _RANDOM_TURNS = range(24, 32)  # the turns that go to random candidates, in case the priors mislead
 _GUESSES = 32
+_LEAST_CHANCE, _LAST_RESORT = 0.6, 1e3  # of working; and the penalty that puts a candidate with less behind the others
 
 _MODELLED_OF_PRIOR = 192
 _TOO_FEW_TO_RANK, _WINNERS_SCORE = 4, 2.0
@@ -124,23 +133,29 @@ class ModelStrategy:
         """Yields the indices of the best candidates in turn, and counts each as pending once it is yielded."""
         told, places = self._told(), self._told_places()
         means, seen, front = self._prior_means(told), self._seen(), None
-        delays = self._compile_times.log_delays(self._points)
+        penalties = self._compile_times.log_delays(self._points)
         if is_learning := len(self._costs) >= _FIRST_FIT and not np.isnan(told).all():
             rests = np.full((self._objectives, places[-1] + 1), np.nan)
             rests[:, places] = told - means[:, seen]
             means += [each.mean(rest) for each, rest in zip(self._posteriors, rests, strict=True)]
+            failures = np.full(places[-1] + 1, np.nan)
+            failures[places] = failed = np.isnan(told[0])
+            chances, worked = chances_of_working(self._posteriors, failures), np.array(seen)[~failed]
             if self._objectives > 1:
-                front = self._front(means, failed=np.isnan(told[0]))
+                front = Front(means, chances, worked)
+                for index in np.delete(self._measured, places):
+                    front.expect(index)
             else:
-                means -= means[:, seen].max()  # by the model, so that a lucky sample sets no bar
+                means -= means[:, worked].max()  # by the model, so that a lucky sample sets no bar
+                penalties = penalties - np.log(chances) + _LAST_RESORT * (chances < _LEAST_CHANCE)
         for turn in itertools.count(len(self._asked)):
             if not self._open.any():
                 return
             deviations = np.sqrt(np.maximum([each.variance for each in self._posteriors], 1e-6))
             if front:
-                acquisition = front.gains(deviations, self._open) * np.exp(-delays)
+                acquisition = front.gains(deviations, self._open) * np.exp(-penalties)
             elif is_learning:
-                acquisition = expected_improvement(means[0], deviations[0]) - delays
+                acquisition = expected_improvement(means[0], deviations[0]) - penalties
             else:
                 acquisition = means[0] + _EXPLORATION * deviations[0]
             if self._priors and turn in _RANDOM_TURNS:
@@ -158,15 +173,6 @@ class ModelStrategy:
             if front:
                 front.expect(index)
 
-    def _front(self, means: Array, failed: Array) -> Front:
-        places = self._told_places()
-        failures = np.full(places[-1] + 1, np.nan)
-        failures[places] = failed
-        front = Front(means, chances_of_working(self._posteriors, failures), np.array(self._seen())[~failed])
-        for index in np.delete(self._measured, places):
-            front.expect(index)
-        return front
-
     def _told_places(self) -> list[int]:
         """Returns the places in `_measured` that have an outcome."""
         return [place for place, turn in enumerate(self._measured_turns) if turn in self._costs]
@@ -178,7 +184,7 @@ class ModelStrategy:
     def _told(self) -> Array:
         """Returns the scores of the modelled measurements that have an outcome, with a row for each objective."""
         costs = [self._costs[turn] for turn in self._measured_turns if turn in self._costs]
-        scored = scores if self._objectives == 1 else log_scores
+        scored = working_scores if self._objectives == 1 else log_scores
         return np.array([scored(each) for each in np.transpose(costs)]) if costs else np.zeros((self._objectives, 0))
 
     def _prior_means(self, told: Array) -> Array:
@@ -228,11 +234,14 @@ class ModelStrategy:
             self._initial_picks = self._initial_design()
 
     def _initial_design(self) -> list[int]:
-        """Returns the candidates to try before there is a model: the priors' winners, or else random ones."""
+        """Returns the candidates to try before there is a model: the priors' winners, or else a spread."""
         if self._priors:
             return [self._places[key] for key in keys_of([each.best for each in self._priors]) if key in self._places]
         priority = np.log(_ROUND_ODDS) * self._is_round + self._rng.gumbel(size=len(self._rows))
-        return [*np.argsort(-priority)[: len(self._asked) + _RANDOM_START + _FIRST_FIT]]
+        order, count = np.argsort(-priority), _RANDOM_START + _FIRST_FIT
+        # The points that tell most lie inside the space, and the ends of a front lie at its edges.
+        pool = order[: min(_START_POOL, len(order) // 4) if self._objectives == 1 else 0]
+        return [*pool[self._covariances[0].most_telling(self._points[pool], count)], *order[: len(self._asked) + count]]
 
     def _set_candidates(self, ranked: Array) -> None:
         if not self._is_whole:
