@@ -39,15 +39,21 @@ def searched(shapes: Sequence[Shape], seed: int) -> tuple[float, list[dict[str, 
     inputs = [*map(arguments, shapes)]
     torch.cuda.synchronize()
     start = time.perf_counter()
-    kernel = ks.triton.autotune(space=TRITON, key=["m", "n", "depth"], expect=product, budget=BUDGET, seed=seed)(matmul)
+    options = {"expect": product, "budget": BUDGET, "seed": seed, "cache_results": False}
+    kernel = ks.triton.autotune(space=TRITON, key=["m", "n", "depth"], **options)(matmul)
     portfolio = kernel.fit(inputs, grid=grid)
     return time.perf_counter() - start, [dict(trial.config) for trial in portfolio.chosen if trial]
 
 
-def from_cold(shapes: Sequence[Shape], seed: int = 0) -> tuple[float, list[dict[str, int]]]:
+def searched_apart(shapes: Sequence[Shape]) -> list[tuple[float, list[dict[str, int]]]]:
+    """Gives each shape a whole search. They share only binaries, so the first one's time alone is from cold caches."""
+    return [searched([shape], 0) for shape in shapes]
+
+
+def from_cold(function: Callable[..., Any], *arguments: Any) -> Any:
     with tempfile.TemporaryDirectory() as ours, tempfile.TemporaryDirectory() as theirs:
         cold = {"CUDA_CACHE_DISABLE": "1", "KERNSMITH_CACHE_DIR": ours, "TRITON_CACHE_DIR": theirs}
-        return in_fresh_process(searched, shapes, seed, **cold)
+        return in_fresh_process(function, *arguments, **cold)
 
 
 def speed(shape: Shape, config: dict[str, int], other: dict[str, int] | None) -> float:
@@ -67,19 +73,19 @@ def speed(shape: Shape, config: dict[str, int], other: dict[str, int] | None) ->
 
 def one_shape(seeds: int) -> None:
     for seed in range(seeds):
-        seconds, [config] = from_cold([SHAPE], seed)
+        seconds, [config] = from_cold(searched, [SHAPE], seed)
         share = speed(SHAPE, config, None)
         report(f"seed {seed}: {BUDGET} trials", f"{seconds:.1f} s", "15 s", seconds <= 15)
         report(f"  its winner beside cuBLAS, {config}", f"{share:.2f}", "0.85", share >= 0.85)
 
 
 def workload() -> None:
-    together_s, together = from_cold(WORKLOAD)
-    apart = [from_cold([shape]) for shape in WORKLOAD]
-    speeds = [speed(shape, ours, own) for shape, ours, (_, [own]) in zip(WORKLOAD, together, apart, strict=True)]
-    for shape, each, (seconds, _) in zip(WORKLOAD, speeds, apart, strict=True):
+    shapes = sorted(WORKLOAD, key=lambda shape: shape != SHAPE)
+    (together_s, together), apart = from_cold(searched, shapes, 0), from_cold(searched_apart, shapes)
+    speeds = [speed(shape, ours, own) for shape, ours, (_, [own]) in zip(shapes, together, apart, strict=True)]
+    for shape, each, (seconds, _) in zip(shapes, speeds, apart, strict=True):
         report(f"  {shape}: speed beside its own run's winner", f"{each:.3f}; that run took {seconds:.1f} s")
-    times = together_s / statistics.fmean(seconds for seconds, _ in apart)
+    times = together_s / apart[0][0]
     report(f"{len(WORKLOAD)} shapes together", f"{together_s:.1f} s, {times:.1f}× one", "3×", times <= 3)
     report("  their mean speed", f"{statistics.fmean(speeds):.3f}", "0.97", statistics.fmean(speeds) >= 0.97)
 
