@@ -165,6 +165,13 @@ def test_eighteen_inputs_take_under_three_times_the_builds_of_one_and_each_ends_
     assert np.mean([1 / min(trial.time for trial in trials) for trials in found]) > 0.97
 
 
+def test_later_inputs_do_not_try_what_could_not_be_launched_on_earlier_ones():
+    costs = [lambda A, B, n=n: (A * B <= 300) * (n / A + 9 / B) for n in range(1, 10)]
+    found = [trial for trials in replayed(costs, budget=100) for trial in trials]
+    failed = [repr(trial.config) for trial in found if trial.status != "ok"]
+    assert len(failed) == len(set(failed)) > 0
+
+
 @pytest.mark.filterwarnings("error")
 def test_a_budget_of_one_gives_each_input_one_trial():
     assert [*map(len, replayed([lambda A, B: A + B] * 2, budget=1))] == [1, 1]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kernsmith.core.values import Config
 from kernsmith.search.model.strategy import ModelStrategy
@@ -22,6 +22,10 @@ class Earlier:
     predicted: Prior
     #: How many trials go to those two. The rest of the budget goes to the whole space.
     reused: int
+    #: The configurations that could not be compiled or launched, which seldom depends on the input.
+    unusable: Sequence[Config] = ()
+    #: The seconds that configurations took to compile.
+    compile_times: Sequence[tuple[Config, float]] = ()
 
 
 class ReuseStrategy:
@@ -61,12 +65,21 @@ class ReuseStrategy:
             yield from self._stage(model, min(earlier.reused, len(built)))
         while self._pending:
             yield None
-        model, self._in_flight = ModelStrategy(search), math.inf
-        model.resume([config for config, _ in self._outcomes])
-        for config, cost in self._outcomes:
-            model.ask()
-            model.tell(config, cost)
-        yield from self._stage(model, math.inf)
+        self._in_flight = math.inf
+        yield from self._stage(self._whole_model(prior), math.inf)
+
+    def _whole_model(self, prior: Prior) -> ModelStrategy:
+        """Makes a model of the whole space, which knows this input's outcomes and what the other inputs have shown."""
+        earlier, search = self._earlier, self._search
+        priors = [*search.hints.priors, *[prior] * (len(prior) > 1)]
+        model = ModelStrategy(replace(search, hints=replace(search.hints, priors=priors)))
+        tried = [config for config, _ in self._outcomes]
+        failures = [(config, math.inf) for config in earlier.unusable if config in search.space and config not in tried]
+        model.start_from([*self._outcomes, *failures])
+        for config, seconds in earlier.compile_times:
+            if config in search.space:
+                model.tell_compile_time(config, seconds)
+        return model
 
     def _stage(self, model: ModelStrategy, count: float) -> Iterator[Config | None]:
         self._model = model

@@ -74,6 +74,7 @@ class ModelStrategy:
         self._encoder = Encoder(search, self._rows)
         priors = (model_prior(prior, self._space, self._encoder, self._rng) for prior in search.hints.priors)
         self._priors = [each for each in priors if each]
+        self._random_turns = _RANDOM_TURNS if self._priors else range(0)
         self._asked: list[Array] = []
         self._objectives = search.hints.aims
         self._pending: dict[Point | None, int] = {}  # with the turn of each
@@ -90,9 +91,15 @@ class ModelStrategy:
     def resume(self, configs: Sequence[Config]) -> None:
         self._resumed.extend(configs)
 
+    def start_from(self, outcomes: Prior) -> None:
+        """Takes outcomes that it did not ask for. They test the priors, so no turn need go to a random candidate."""
+        for config, cost in outcomes:
+            self.tell(self._proposed(self._row_of(config)), cost)
+        self._random_turns = range(0)
+
     def ask(self) -> Config | None:
         if self._resumed:
-            return self._proposed(np.array(self._space.point_of(self._resumed.popleft()), self._rows.dtype))
+            return self._proposed(self._row_of(self._resumed.popleft()))
         with _one_thread():
             is_due = len(self._costs) >= max(_FIRST_FIT, _REFIT_GROWTH * self._fitted_on)
             if is_due or len(self._asked) >= self._good_until or not self._open.any():
@@ -111,7 +118,7 @@ class ModelStrategy:
         self._costs[self._pending.pop(self._space.point_of(config))] = costs
 
     def tell_compile_time(self, config: Config, seconds: float) -> None:
-        self._compile_times.add(self._encoder.encode(np.array([self._space.point_of(config)]))[0][0], seconds)
+        self._compile_times.add(self._encoder.encode(self._row_of(config)[None])[0][0], seconds)
 
     def guess(self, count: int) -> list[Config]:
         """Returns what `ask` would give next if no outcome arrived, and changes nothing."""
@@ -123,6 +130,9 @@ class ModelStrategy:
             indices = [index for _, index in zip(range(min(count, _GUESSES)), self._choices(), strict=False)]
         self._posteriors, self._open, self._initial_picks = before
         return [self._space.config_at(row) for row in self._rows[indices].tolist()]
+
+    def _row_of(self, config: Config) -> Array:
+        return np.array(self._space.point_of(config), self._rows.dtype)
 
     def _proposed(self, row: Array) -> Config:
         self._pending[tuple(row.tolist())] = len(self._asked)
@@ -158,7 +168,7 @@ class ModelStrategy:
                 acquisition = expected_improvement(means[0], deviations[0]) - penalties
             else:
                 acquisition = means[0] + _EXPLORATION * deviations[0]
-            if self._priors and turn in _RANDOM_TURNS:
+            if turn in self._random_turns:
                 acquisition = np.zeros_like(acquisition)  # the first that is open: candidates lie in random order
             self._initial_picks = [index for index in self._initial_picks if self._open[index] and not is_learning]
             index = (

@@ -27,6 +27,7 @@ _LEAST_FRESH, _FRESH_SHARE = 16, 1.25  # trials of each search that compiles; an
 _FEWEST_COMPILING = 8
 _MOST_REUSED = 0.6  # of a small budget
 _FEWEST_WORKING = 0.25  # of its trials, or else the others said little of an input, and it gets a whole search
+_UNUSABLE = ("compile_error", "launch_error")
 
 
 def spread_order(features: Sequence[Features], weights: Array) -> list[int]:
@@ -52,6 +53,8 @@ class SharedSearch:
         self._points, self._tuning = _points(features), tuning
         self._compiling = min(len(features) - 1, max(_FEWEST_COMPILING, 2 * math.isqrt(len(features))))
         self._passed: dict[int, list[Trial]] = {}  # by input, the winner first
+        self._unusable: dict[str, Config] = {}
+        self._compile_times: list[tuple[Config, float]] = []
         self._first_budget = _LEAST_REUSED + _LEAST_FRESH
 
     @property
@@ -77,6 +80,9 @@ class SharedSearch:
         if passed := sorted((trial for trial in trials if trial.time), key=lambda trial: trial.time or 0):
             self._passed[index] = passed
             self._first_budget = max(self._first_budget, len(trials))
+            self._unusable |= {repr(trial.config): trial.config for trial in trials if trial.status in _UNUSABLE}
+            built = (trial for trial in trials if trial.compile_time and trial.status != "compile_error")
+            self._compile_times += [(trial.config, trial.compile_time) for trial in built]
         return trials
 
     def _keywords(self, index: int, defaults: Sequence[Config]) -> dict[str, Any]:
@@ -86,7 +92,7 @@ class SharedSearch:
         distances = {other: np.square(self._points[other] - self._points[index]).sum() for other in self._passed}
         nearest = (self._passed[other][0].config for other in sorted(distances, key=distances.__getitem__))
         first = [*defaults, *list({repr(config): config for config in nearest}.values())[:_NEAREST_WINNERS]]
-        earlier = Earlier(first, self._predicted(distances), reused)
+        earlier = Earlier(first, self._predicted(distances), reused, [*self._unusable.values()], self._compile_times)
 
         def shared(search: Search) -> ReuseStrategy:
             return ReuseStrategy(earlier, search)
