@@ -24,6 +24,7 @@ from kernsmith.arrays import ALIGNMENT, ArraySpec, ArrayView, overlapping_groups
 from kernsmith.backends.contract import Loan
 from kernsmith.core import dtypes
 from kernsmith.core.dtypes import Array, Bytes, DType
+from kernsmith.errors import ArgumentError
 
 GUARD_BYTES = 4096
 #: No load or copy instruction asks for more. A copy of an array keeps its address's remainder by this.
@@ -125,6 +126,8 @@ def lay_out(views: Mapping[int, ArrayView], names: Mapping[int, str], host_align
 
     `host_alignment` is how much of a host array's alignment a launch would see, which is 1 if it gets an aligned copy.
     """
+    for position, view in views.items():
+        _require_whole_elements(names[position], view)
     slots, regions, start = {}, [], 0
     for index, group in enumerate(sorted(overlapping_groups(views), key=min)):
         base = views[group[0]]
@@ -137,6 +140,17 @@ def lay_out(views: Mapping[int, ArrayView], names: Mapping[int, str], host_align
         regions.append(Region(start, first, max(slots[p].offset + slots[p].nbytes for p in group)))
         start += -(-regions[-1].nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
     return ArenaLayout(dict(sorted(slots.items())), tuple(regions), max(start, mmap.PAGESIZE))
+
+
+def _require_whole_elements(name: str, view: ArrayView) -> None:
+    """Checks read a slot as a row of elements, gaps included. At any other stride they would compare parts of two."""
+    size = view.spec.dtype.itemsize
+    steps = (stride for length, stride in zip(view.spec.shape, view.strides, strict=True) if length > 1)
+    if not view.contiguous and any(stride % size for stride in steps):
+        raise ArgumentError(
+            f"{name} has strides of {view.strides} bytes, as a field of a packed struct may, and trials can check "
+            f"only whole multiples of its elements' {size} bytes: tune on a contiguous copy"
+        )
 
 
 class Arena:

@@ -287,3 +287,13 @@ def test_a_notebooks_function_has_its_source_in_the_traceback():
 def test_what_would_go_unchecked_is_refused(function, x, expect, message):
     with pytest.raises(ks.UsageError, match=message):
         tune(function, [x], {"P": [1]}, expect=expect)
+
+
+@pytest.mark.parametrize("length", [100, 101])
+def test_a_field_whose_stride_is_no_whole_number_of_elements_is_refused(length):
+    def wrong_at_odd_indices(config, x):
+        x[::2], x[1::2] = 2, 6
+
+    field = np.ones(length, [("a", "f8"), ("b", "f4")])["a"]
+    with pytest.raises(ks.ArgumentError, match=r"x has strides of \(12,\) bytes.*8 bytes.*contiguous copy"):
+        tune(wrong_at_odd_indices, [field], {"P": [1]}, expect={"x": np.full(length, 2.0)})
