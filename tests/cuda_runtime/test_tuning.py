@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 
 import kernsmith as ks
+from kernsmith.backends import find_device, get_backend
 from kernsmith.compat import kernel_tuner
+from kernsmith.core.comparison import Mismatch, Tolerance
 
 pytestmark = pytest.mark.own_processes
 
@@ -137,3 +139,14 @@ def test_a_function_gets_cupy_arrays_on_their_device_and_its_time_is_that_of_its
     result = kit.tune(ks.Function(in_halves, space=kernel.space), [x], expect=np.full(N, 2), jobs=1)
     assert [kit.by("B", result)[block].time for block in (64, 256)] == pytest.approx([3200e-6, 800e-6], rel=0.01)
     assert {entry["device"] for entry in workers_launches(gpu)} == {1}
+
+
+def test_numbers_at_a_misaligned_address_are_compared_without_a_kernel_that_would_fault_on_them(gpu):
+    device = get_backend("cuda").open(find_device("cuda", 0))
+    expected = np.arange(8, dtype=np.float32)
+    got = np.where(expected == 5, -1, expected)
+    shifted = device.hold(np.frombuffer(b"\0" + got.tobytes(), np.uint8)).part(1, got.nbytes)
+    with gpu.recording() as calls:
+        mismatch = device.compare(shifted, device.hold(expected.view(np.uint8)), got.dtype, Tolerance())
+    assert mismatch == Mismatch(count=1, worst=5)
+    assert not calls.launches

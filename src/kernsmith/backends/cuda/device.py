@@ -84,9 +84,9 @@ class CudaDevice:
         self._support.synchronize()
 
     def compare(self, got: Span, held: Span, dtype: DType, tolerance: Tolerance) -> Mismatch | None:
-        if self._comparer.supports(dtype):
+        if self._comparer.supports(dtype, got, held):
             return self._comparer.compare(got, held, dtype, tolerance)
-        ours, theirs = np.empty((2, got.nbytes), np.uint8)  # structs, field by field on the host
+        ours, theirs = np.empty((2, got.nbytes), np.uint8)  # structs and misaligned numbers are compared on the host
         self.download(got, ours)
         self.download(held, theirs)
         return comparison.compare(ours.view(dtype), theirs.view(dtype), tolerance)

@@ -31,6 +31,7 @@ _LAYOUTS = {
     "checksum": "QQQ",
 }  # as `struct` spells them
 
+#: In the order of `Kind` in `support.cu`.
 _KINDS = ("f4", "f8", "f1", "f2", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8")
 _INDEX_MASK = (1 << 40) - 1
 
@@ -88,8 +89,9 @@ class Comparer:
         self._result = Allocation(16)
         self._tables: dict[DType, Allocation] = {}
 
-    def supports(self, dtype: DType) -> bool:
-        return _kind(dtype) in _KINDS
+    def supports(self, dtype: DType, *spans: Span) -> bool:
+        """Tells whether the kernel knows this dtype, and can load it from these spans: a misaligned load faults."""
+        return _kind(dtype) in _KINDS and not any(address_of(span) % _number_type(dtype).itemsize for span in spans)
 
     def compare(self, got: Span, expected: Span, dtype: DType, tolerance: Tolerance) -> Mismatch | None:
         number = _number_type(dtype)
