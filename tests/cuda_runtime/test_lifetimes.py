@@ -9,7 +9,9 @@ import pytest
 import scipy.sparse
 
 import kernsmith as ks
+from kernsmith.backends.cuda.texture import TextureObject
 from kernsmith.backends.host.page_lock import is_page_locked, page_lock
+from kernsmith.backends.plan import Texture
 
 
 def copied_bytes(calls, direction):
@@ -201,3 +203,12 @@ def test_a_sparse_matrix_that_is_dropped_during_a_capture_leaves_the_graph_whole
         del product
         gc.collect()
     assert {each.resource.is_freed for each in calls.named("cuMemAlloc")} == {True}
+
+
+@pytest.mark.parametrize("refused", ["cuMemcpy3D", "cuTexObjectCreate"])
+def test_a_texture_that_the_driver_refuses_leaves_no_array_behind(gpu, refused):
+    texture = Texture("picture", bytes(64), np.dtype(np.int32), (4, 4), filter="linear")
+    refusal = pytest.raises(ks.LaunchError, match="making the texture picture")
+    with gpu.recording() as calls, gpu.failing(refused, "INVALID_VALUE"), refusal:
+        TextureObject(texture)
+    assert len(calls.named("cuArray3DCreate")) == len(calls.named("cuArrayDestroy")) == 1

@@ -1,6 +1,5 @@
 """A loaded cubin with its constants and textures, and the checks that a launch of its kernels must pass."""
 
-import ctypes
 import functools
 import math
 import threading
@@ -13,6 +12,7 @@ from kernsmith.backends.cuda import cubin, streams
 from kernsmith.backends.cuda.driver import check, cu, device_attribute, entered
 from kernsmith.backends.cuda.launch import MAP_BYTES, make_launcher
 from kernsmith.backends.cuda.memory import OwnedMemory
+from kernsmith.backends.cuda.texture import TextureObject
 from kernsmith.backends.cuda.unloading import ModuleUses
 from kernsmith.backends.plan import Constant, Launch, Null, Operand, Pointer, TensorMap, Texture, Value
 from kernsmith.build import Binary
@@ -22,12 +22,6 @@ _MAX_GRID = (2**31 - 1, 65535, 65535)
 _PORTABLE_CLUSTER_BLOCKS, _WARP = 8, 32
 _PARAMETER_INFO_SINCE = (12, 4)  # the first driver that has cuFuncGetParamInfo
 
-_TEXTURE_FORMATS = {
-    "float32": "FLOAT",
-    "float16": "HALF",
-    **{f"int{bits}": f"SIGNED_INT{bits}" for bits in (8, 16, 32)},
-    **{f"uint{bits}": f"UNSIGNED_INT{bits}" for bits in (8, 16, 32)},
-}
 
 _scratch: dict[Hashable, OwnedMemory] = {}  # for launches that are not captured
 
@@ -204,42 +198,3 @@ def _check_geometry(function: Any, launch: Launch, device: DeviceInfo) -> None:
         raise LaunchError(f"the grid {launch.grid} is over the limit of {_MAX_GRID}")
     if any(blocks % size for blocks, size in zip(launch.grid, launch.cluster, strict=True)):
         raise LaunchError(f"the grid {launch.grid} is not a multiple of the cluster {launch.cluster}")
-
-
-class TextureObject:
-    """A texture object on a CUDA array of its own. It lives in the current context until `destroy`."""
-
-    def __init__(self, texture: Texture) -> None:
-        self._doing = doing = f"making the texture {texture.symbol}"
-        if texture.dtype.name not in _TEXTURE_FORMATS:
-            raise LaunchError(f"{doing}: it holds {', '.join(_TEXTURE_FORMATS)}, and not {texture.dtype.name}")
-        self._array = self._filled(texture)
-        resource, sampling = cu.CUDA_RESOURCE_DESC(), cu.CUDA_TEXTURE_DESC()
-        resource.resType, resource.res.array.hArray = cu.CUresourcetype.CU_RESOURCE_TYPE_ARRAY, self._array
-        sampling.addressMode = [getattr(cu.CUaddress_mode, f"CU_TR_ADDRESS_MODE_{m.upper()}") for m in texture.beyond]
-        sampling.filterMode = getattr(cu.CUfilter_mode, f"CU_TR_FILTER_MODE_{texture.filter.upper()}")
-        sampling.flags = cu.CU_TRSF_NORMALIZED_COORDINATES * texture.has_unit_coordinates
-        sampling.flags |= cu.CU_TRSF_READ_AS_INTEGER * (texture.dtype.kind in "iu" and not texture.reads_fractions)
-        self.handle = int(check(cu.cuTexObjectCreate(resource, sampling, None), doing, LaunchError))
-
-    def destroy(self) -> None:
-        cu.cuTexObjectDestroy(cu.CUtexObject(self.handle))
-        cu.cuArrayDestroy(self._array)
-
-    def _filled(self, texture: Texture) -> object:
-        descriptor, copy = cu.CUDA_ARRAY3D_DESCRIPTOR(), cu.CUDA_MEMCPY3D()
-        descriptor.Width, descriptor.Height, descriptor.Depth = (*reversed(texture.shape), 0, 0)[:3]
-        descriptor.Format, descriptor.NumChannels = (
-            getattr(cu.CUarray_format, f"CU_AD_FORMAT_{_TEXTURE_FORMATS[texture.dtype.name]}"),
-            1,
-        )
-        array = check(cu.cuArray3DCreate(descriptor), self._doing, LaunchError)
-        copy.srcMemoryType = cu.CUmemorytype.CU_MEMORYTYPE_HOST
-        copy.srcHost = ctypes.cast(texture.data, ctypes.c_void_p).value  # type: ignore[arg-type]
-        copy.dstMemoryType, copy.dstArray = cu.CUmemorytype.CU_MEMORYTYPE_ARRAY, array
-        copy.WidthInBytes = copy.srcPitch = descriptor.Width * texture.dtype.itemsize
-        copy.Height = copy.srcHeight = descriptor.Height or 1
-        copy.Depth = descriptor.Depth or 1
-        check(cu.cuMemcpy3D(copy), self._doing, LaunchError)
-        check(cu.cuStreamSynchronize(0), self._doing, LaunchError)  # the copy may return once the data is staged
-        return array
