@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from kernsmith.backends.contract import Conditions, DeviceInfo, Fence, Loan, Span
-from kernsmith.backends.cuda.driver import Allocation, FencedAllocation, check, cu, primary_context
+from kernsmith.backends.cuda.driver import Allocation, FencedAllocation, check, cu, make_current
 from kernsmith.backends.cuda.ipc import BorrowedAllocation
 from kernsmith.backends.cuda.module import CudaModule, address_of
 from kernsmith.backends.cuda.support import Comparer, SupportKernels
@@ -28,7 +28,7 @@ class CudaDevice:
     def __init__(self, info: DeviceInfo, is_blocking: bool = False) -> None:
         """With `is_blocking`, its work and that of the default stream take effect in the order queued."""
         self._info = info
-        check(cu.cuCtxSetCurrent(primary_context(info.index)), "entering the CUDA context")
+        make_current(info.index)
         flags = cu.CUstream_flags.CU_STREAM_DEFAULT if is_blocking else cu.CUstream_flags.CU_STREAM_NON_BLOCKING
         self._stream = check(cu.cuStreamCreate(flags), "making a stream")
         self._support = SupportKernels(info, self._stream)
@@ -116,7 +116,7 @@ class CudaDevice:
         self._timer.prepare(conditions)
 
     def repeated(self, calls: Sequence[Callable[[], Any]], count: int) -> Generator[None, None, None]:
-        check(cu.cuCtxSetCurrent(primary_context(self._info.index)), "entering the CUDA context")
+        make_current(self._info.index)
         yield from repeated(calls, count, self._stream)
 
     def _transfer(self, copy: Any, destination: int, source: int, nbytes: int) -> None:

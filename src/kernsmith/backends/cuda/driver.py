@@ -80,6 +80,11 @@ def primary_context(index: int) -> Any:
     return check(cu.cuDevicePrimaryCtxRetain(index), f"opening CUDA device {index}")
 
 
+def make_current(index: int) -> None:
+    """Makes a device's context this thread's for good, which only a worker may do."""
+    check(cu.cuCtxSetCurrent(primary_context(index)), "entering the CUDA context")
+
+
 @contextlib.contextmanager
 def entered(index: int) -> Iterator[None]:
     """Makes a device's context current, and allows modules to be loaded even while a graph is being captured."""
@@ -107,6 +112,11 @@ def library() -> ctypes.CDLL:
 def is_capturing(stream: int) -> bool:
     status, state = cu.cuStreamIsCapturing(stream)
     return not status and bool(state)
+
+
+def new_event() -> Any:
+    """Makes an event that orders work and takes no time stamp. The caller destroys it."""
+    return check(cu.cuEventCreate(cu.CUevent_flags.CU_EVENT_DISABLE_TIMING), "making an event")
 
 
 class Allocation:

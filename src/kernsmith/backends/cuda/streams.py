@@ -7,7 +7,7 @@ import gc
 from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 
-from kernsmith.backends.cuda.driver import check, cu, entered, is_capturing, library
+from kernsmith.backends.cuda.driver import check, cu, entered, is_capturing, library, new_event
 from kernsmith.backends.forks import is_inherited
 from kernsmith.errors import DeviceError, DeviceFault
 
@@ -33,7 +33,7 @@ def order(first: int, then: int, device: int) -> None:
     with entered(device):
         capture = _capture_of(first)
         if capture == _capture_of(then):
-            event = _new_event()
+            event = new_event()
             try:
                 if not cu.cuEventRecord(event, first)[0]:  # it is refused for a stream of another device
                     check(cu.cuStreamWaitEvent(then, event, 0), "making one stream wait for another")
@@ -53,7 +53,7 @@ def keep_alive(owners: object, stream: int, device: int) -> None:
         if (held := held_by_graph(stream)) is not None:
             held[id(owners)] = owners
             return
-        check(cu.cuEventRecord(event := _new_event(), stream), "recording an event")
+        check(cu.cuEventRecord(event := new_event(), stream), "recording an event")
         _drop_finished()
         _queued.append(_QueuedOwners(device, event, owners))
 
@@ -90,10 +90,6 @@ def _capture_of(stream: int) -> int | None:
     """Returns the id of the stream's capture, if any. The legacy stream is unusable while a blocking one captures."""
     status, state, capture, *_ = cu.cuStreamGetCaptureInfo(stream)
     return _UNUSABLE if status else int(capture) if state else None
-
-
-def _new_event() -> Any:
-    return check(cu.cuEventCreate(cu.CUevent_flags.CU_EVENT_DISABLE_TIMING), "making an event")
 
 
 def _posted_on_destruction(graph: Any) -> ctypes.c_void_p:

@@ -17,7 +17,7 @@ from collections.abc import Callable, Generator, Sequence
 from typing import Any
 
 from kernsmith.backends.contract import Conditions, DeviceInfo, Span
-from kernsmith.backends.cuda.driver import Allocation, check, cu, device_attribute
+from kernsmith.backends.cuda.driver import Allocation, check, cu, device_attribute, new_event
 from kernsmith.backends.cuda.module import address_of
 from kernsmith.backends.cuda.support import SupportKernels
 from kernsmith.errors import DeviceFault
@@ -144,7 +144,7 @@ def captured(calls: Sequence[Callable[[], Any]], count: int, stream: Any) -> Any
 def repeated(calls: Sequence[Callable[[], Any]], count: int, stream: Any) -> Generator[None, None, None]:
     """Keeps the GPU busy by replaying a graph of `count` runs, with the next replay always queued behind it."""
     graph, faulted = captured(calls, count, stream), "the kernel faulted"
-    events = [check(cu.cuEventCreate(cu.CUevent_flags.CU_EVENT_DISABLE_TIMING), "creating an event") for _ in range(2)]
+    events = [new_event(), new_event()]
     try:
         for turn in itertools.count():
             check(cu.cuGraphLaunch(graph, stream), faulted, DeviceFault)

@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from kernsmith.backends.cuda.driver import check, cu, entered
+from kernsmith.backends.cuda.driver import check, cu, entered, new_event
 from kernsmith.errors import DeviceError
 
 _LEGACY_STREAMS = (0, 1)  # the null stream, and CU_STREAM_LEGACY
@@ -58,7 +58,7 @@ class ModuleUses:
     def _record_event(self, stream: int) -> bool:
         with contextlib.suppress(DeviceError), entered(self._device):
             if len(self._events) < _MOST_EVENTS and _is_outside_capture(stream):
-                event = check(cu.cuEventCreate(cu.CUevent_flags.CU_EVENT_DISABLE_TIMING), "making an event")
+                event = new_event()
                 self._events.append(event)
                 check(cu.cuEventRecord(event, stream), "recording an event")
                 return True

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 
 from kernsmith.backends.contract import Conditions, DeviceInfo, Span
 from kernsmith.backends.cuda.device import CudaDevice
-from kernsmith.backends.cuda.driver import check, cu, primary_context
+from kernsmith.backends.cuda.driver import check, cu, make_current
 from kernsmith.backends.cuda.module import address_of
 from kernsmith.backends.python.call import Location, patience_for
 from kernsmith.errors import DeviceFault
@@ -16,7 +16,7 @@ class CudaRuntime(CudaDevice):
         return Location(address_of(span), self._info.index, owner=span.memory)
 
     def enter(self) -> None:
-        check(cu.cuCtxSetCurrent(primary_context(self._info.index)), "entering the CUDA context")
+        make_current(self._info.index)
 
     def finish(self) -> None:
         self.enter()
