@@ -22,6 +22,7 @@ from kernsmith.arrays.protocol_adapter import ProtocolAdapter
 from kernsmith.arrays.pyopencl_adapter import ImageAdapter, PyOpenCLAdapter
 from kernsmith.arrays.torch_adapter import TorchAdapter
 from kernsmith.arrays.view import ALIGNMENT, ArraySpec, ArrayView, overlapping_groups
+from kernsmith.backends.forks import has_started
 from kernsmith.core.dtypes import Array
 from kernsmith.errors import UsageError
 
@@ -199,9 +200,10 @@ def refuse_capture(stream: Any = None) -> None:
 
 
 def finish(values: Sequence[Any]) -> None:
-    """Waits for every GPU that this process is known to use, and for whatever may still be writing `values`."""
-    driver = sys.modules.get("kernsmith.backends.cuda.driver")  # until it is imported, we have used no GPU
-    if not any(adapter.finish_all() for adapter in _ADAPTERS) and driver and driver.list_devices.cache_info().currsize:
-        driver.cu.cuCtxSynchronize()  # with no current context it refuses, and there is nothing to wait for
+    """Waits for the program's current GPU, if it uses one, and for whatever may still be writing `values`."""
+    if not any(adapter.finish_all() for adapter in _ADAPTERS) and has_started("CUDA"):
+        from kernsmith.backends.cuda.driver import cu
+
+        cu.cuCtxSynchronize()  # with no current context it refuses, and there is nothing to wait for
     for value in (each for given in values for each in (given if type(given) is tuple else [given])):
         adapter_for(type(value)).finish(value)

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import re
-import sys
 import threading
 from pathlib import Path
 
@@ -30,6 +29,10 @@ def note_threads_started(driver: str) -> None:
     with contextlib.suppress(OSError):
         if _is_forked() and len(os.listdir("/proc/self/task")) <= threading.active_count():
             _inherited.add(driver)
+
+
+def has_started(driver: str) -> bool:
+    return driver in _started
 
 
 def is_inherited(driver: str) -> bool:
@@ -63,9 +66,6 @@ def _is_forked() -> bool:
 
 def _after_fork_in_child() -> None:
     _inherited.update(_started, _loaded())
-    list_gpus = getattr(sys.modules.get("kernsmith.backends.cuda.driver"), "list_devices", None)
-    if list_gpus and list_gpus.cache_info().currsize:
-        _inherited.add("CUDA")
 
 
 os.register_at_fork(after_in_child=_after_fork_in_child)

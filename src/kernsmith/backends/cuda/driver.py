@@ -7,6 +7,7 @@ import uuid
 from collections.abc import Iterator
 from typing import Any
 
+from kernsmith.backends import forks
 from kernsmith.backends.contract import DeviceInfo
 from kernsmith.backends.cuda.compiler import target_for
 from kernsmith.backends.cuda.installation import check_driver, cuda_major
@@ -49,6 +50,7 @@ def list_devices() -> list[DeviceInfo]:
     if not status:
         check_driver(version.value)
     check(cu.cuInit(0), "no CUDA device can be used")
+    forks.note_started("CUDA")
     driver = f"{version.value // 1000}.{version.value % 1000 // 10}"
     return [_describe(index, driver) for index in range(check(cu.cuDeviceGetCount(), "counting devices"))]
 
