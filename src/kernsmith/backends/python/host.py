@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager
-from types import SimpleNamespace
 
 import numpy as np
 
 from kernsmith.backends.contract import Conditions, DeviceInfo, Span
 from kernsmith.backends.host.device import HostDevice
+from kernsmith.backends.host.library import HostCall
 from kernsmith.backends.host.state import heap_poisoned
 from kernsmith.backends.python.call import Location
 
@@ -31,7 +31,7 @@ class HostRuntime(HostDevice):
         return heap_poisoned(byte)
 
     def time_call(self, call: Callable[[], None], conditions: Conditions, host_s: float) -> float:
-        return self.time([SimpleNamespace(run=call, run_nothing=lambda: None, times_itself=False)], conditions, 1)[0]
+        return self.time([HostCall(run=call, run_nothing=lambda: None, times_itself=False)], conditions, 1)[0]
 
 
 def open_runtime(device: DeviceInfo) -> HostRuntime:

@@ -32,10 +32,10 @@ if TYPE_CHECKING:  # every session imports this module, and few need cloudpickle
     from kernsmith.kernel.function.pickling import Pickled
 
 _MOST_LOADED = 8  # copies in a worker, which is enough for a winner and its controls
-_CACHES = ("_identity", "_parcels")
+_CACHES = ("_identity", "_payloads")
 
 
-class Parcel:
+class Payload:
     """A function and its arguments, ready for workers. Nothing is digested or pickled for a call in this process."""
 
     def __init__(self, name: str, contents: Contents) -> None:
@@ -66,18 +66,18 @@ class Parcel:
 class LocalCallee:
     """The `FunctionCallee` in the caller's process. It arrives in any other as a `SentCallee`."""
 
-    parcel: Parcel
+    payload: Payload
     config: Config
 
     @property
     def key(self) -> str:
-        return digest(self.parcel.identity.key(self.config), self.parcel.arguments_key, encode_config(self.config))
+        return digest(self.payload.identity.key(self.config), self.payload.arguments_key, encode_config(self.config))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return SentCallee, (self.key, self.parcel.pickled, self.config)
+        return SentCallee, (self.key, self.payload.pickled, self.config)
 
     def bind(self, loaded: dict[str, Any], arrays: Mapping[int, Span], locate: Locate) -> Bound:
-        return Bound(self.parcel.contents, self.config, arrays, locate)
+        return Bound(self.payload.contents, self.config, arrays, locate)
 
 
 @dataclass(frozen=True)
@@ -115,13 +115,13 @@ class FunctionSpec(KernelSpec):
         super().__init__(name, "python")
         self.function, self._signature, self.space, self.writes = function, signature, space, writes
         self.requires, self.has_requirements = requires, bool(requires)
-        self._parcels = weakref.WeakKeyDictionary[Arguments, Parcel]()
+        self._payloads = weakref.WeakKeyDictionary[Arguments, Payload]()
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in _CACHES}
 
     def __setstate__(self, state: Mapping[str, Any]) -> None:
-        vars(self).update(state, _parcels=weakref.WeakKeyDictionary())
+        vars(self).update(state, _payloads=weakref.WeakKeyDictionary())
 
     @property
     def may_return(self) -> bool:
@@ -167,16 +167,16 @@ class FunctionSpec(KernelSpec):
         known, reads = {**scope, **config}, {names[position] for position in arguments.views}
         for unmet in (r for r in self.requirements(known) if suitable and not r.allows(WatchedValues(known, reads))):
             raise LaunchError(f"{show(config)} does not suit these arguments: it fails the {unmet.label}")
-        if (parcel := self._parcels.get(arguments)) is None:
-            parcel = self._parcels[arguments] = Parcel(self.name, self._contents(arguments, names))
-        count, forms = len(parcel.contents.values), parcel.contents.forms
+        if (payload := self._payloads.get(arguments)) is None:
+            payload = self._payloads[arguments] = Payload(self.name, self._contents(arguments, names))
+        count, forms = len(payload.contents.values), payload.contents.forms
         may_write = {*names[count:], *(names if self.writes is None else self.writes)}
         operands = tuple(Pointer(p, names[p] in may_write and form.view.writable) for p, form in forms.items())
         call = FunctionCall(
             FUNCTION_UNIT,
             self.name,
             operands,
-            callee=LocalCallee(parcel, dict(config)),
+            callee=LocalCallee(payload, dict(config)),
             call_here=functools.partial(_call, self.function, dict(config)),
         )
         return Planned(Plan((call,), strided=True), names, known, frozenset(reads))
