@@ -123,8 +123,9 @@ class Copier(Context, Protocol):
         """Returns the packed argument that passes a span to a prepared launch."""
 
     def scratch(self, nbytes: int, stream: Any) -> tuple[Any, object]:
-        """Allocates memory for work on `stream`. Returns its packed argument, and an owner to keep until that is
-        queued.
+        """Allocates memory for work on `stream`.
+
+        Returns its packed argument, and an owner to keep until that work is queued.
         """
 
     def finish(self, stream: Any) -> None: ...

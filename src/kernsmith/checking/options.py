@@ -23,9 +23,7 @@ class Baseline:
 
 
 class Majority:
-    """A value for `expect`: the comparison of configurations with each other, which every run has, counts as the
-    check.
-    """
+    """A value for `expect`: a configuration counts as verified if it agrees with the majority of the others."""
 
 
 @dataclass(frozen=True)

@@ -108,8 +108,9 @@ class Vote:
         return next((self._reason(position, text) for position, text in (changes | departures).items()), "")
 
     def count(self, voters: Sequence[Config], runner: VoterRunner, deadline: float) -> dict[str, str]:
-        """Returns the reason against each voter outside the majority, by its `repr`. Raises NoMajority if there is
-        none.
+        """Returns the reason against each voter outside the majority, by its `repr`.
+
+        Raises NoMajority if there is no majority.
         """
         self._is_counted, verdicts = True, dict[str, str]()
         undecided, baselines_tried = self._find_majorities(

@@ -26,7 +26,7 @@ jax.tree_util.register_dataclass(Quantized)
 def run_op(function: OpFunction, args: Sequence[Any]) -> Any:
     """The op's result as JAX arrays. With another library's arrays too, it is launched as if JAX's were any others."""
     if function.writes and any(isinstance(out, jax.Array) for out in args[-function.writes :]):
-        raise ArgumentError(f"out of {function.name} is a JAX array, which is read-only: leave out out")
+        raise ArgumentError(f"out of {function.name} is a JAX array, which is read-only: omit out")
     if function.writes or not all(is_traced(arg) or isinstance(arg, numbers.Number | np.generic) for arg in args):
         return function.joined(function.run(args))
     signature, arrays = split_arguments(function.name, args)

@@ -158,7 +158,7 @@ class Arena:
 
     def __init__(self, descriptor: int, layout: ArenaLayout, writable: Sequence[Section], worker: int = 0) -> None:
         self.layout = layout
-        #: Whose output section is meant.
+        #: The worker whose output section `Section.OUTPUT` means.
         self.worker = worker
         self._uncopied: dict[int, ArrayView] = {}
         size, sections = layout.section_bytes, [Section.INPUT, Section.EXPECTED, *[Section.OUTPUT] * layout.workers]

@@ -61,7 +61,7 @@ class Probe:
         self.device, self.config = device, config
         #: What a metric may name: parameters, scalar arguments, and arrays by their dtype and shape.
         self.values = values
-        #: The trial's, in seconds.
+        #: The trial's median time, in seconds.
         self.time = time
 
     @property

@@ -200,9 +200,7 @@ class HostCompiler:
         return Binary(output.read_bytes(), names)
 
     def _exports(self, unit: Unit, names: dict[str, str]) -> str:
-        """Returns source that exports a pointer to each function, so static, mangled and templated ones are found
-        alike.
-        """
+        """Returns source that exports a pointer to each function, be it static, mangled or a template's."""
         address = unit.address if self._language == "c++" else "&{}".format
         lines = [f"void (*{name})(void) = (void (*)(void)){address(symbol)};" for symbol, name in names.items()]
         lines.append(f"void {NOTHING}(void) {{}}")

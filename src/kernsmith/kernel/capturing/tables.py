@@ -41,7 +41,7 @@ def described_space(space: Space, row: Callable[[Config], Mapping[str, Any]], va
 
 
 class ConfigTable:
-    """Undoes `described_space`."""
+    """Reads back the space and the table that `described_space` wrote."""
 
     def __init__(self, kernel: Mapping[str, Any]) -> None:
         data, self._columns = kernel["space"], kernel["table"]
