@@ -7,6 +7,7 @@ import uuid
 from collections.abc import Iterator
 from typing import Any
 
+from kernsmith.backends import forks
 from kernsmith.backends.contract import DeviceInfo
 from kernsmith.backends.cuda.compiler import target_for
 from kernsmith.backends.cuda.installation import check_driver, cuda_major
@@ -49,6 +50,7 @@ def list_devices() -> list[DeviceInfo]:
     if not status:
         check_driver(version.value)
     check(cu.cuInit(0), "no CUDA device can be used")
+    forks.note_started("CUDA")
     driver = f"{version.value // 1000}.{version.value % 1000 // 10}"
     return [_describe(index, driver) for index in range(check(cu.cuDeviceGetCount(), "counting devices"))]
 
@@ -80,6 +82,11 @@ def primary_context(index: int) -> Any:
     return check(cu.cuDevicePrimaryCtxRetain(index), f"opening CUDA device {index}")
 
 
+def make_current(index: int) -> None:
+    """Makes a device's context this thread's for good, which only a worker may do."""
+    check(cu.cuCtxSetCurrent(primary_context(index)), "entering the CUDA context")
+
+
 @contextlib.contextmanager
 def entered(index: int) -> Iterator[None]:
     """Makes a device's context current, and allows modules to be loaded even while a graph is being captured."""
@@ -107,6 +114,11 @@ def library() -> ctypes.CDLL:
 def is_capturing(stream: int) -> bool:
     status, state = cu.cuStreamIsCapturing(stream)
     return not status and bool(state)
+
+
+def new_event() -> Any:
+    """Makes an event that orders work and takes no time stamp. The caller destroys it."""
+    return check(cu.cuEventCreate(cu.CUevent_flags.CU_EVENT_DISABLE_TIMING), "making an event")
 
 
 class Allocation:
