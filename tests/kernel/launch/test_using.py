@@ -116,11 +116,21 @@ def test_a_launcher_keeps_no_array_alive(driver):
     assert reference() is None
 
 
-def test_cpu_tensors_and_dlpack_arrays_are_written_in_place(driver, torch):
-    class Exchanged:
-        def __init__(self, array):
-            self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+class Exchanged:
+    def __init__(self, array):
+        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
 
+
+def test_a_launcher_does_not_keep_a_dlpack_array_of_its_first_call(driver):
+    launcher, x = kit.kernel(driver).using(), np.ones(10, np.float32)
+    launcher(np.zeros(10, np.float32), Exchanged(x), 1.0, 10)
+    reference = weakref.ref(x)
+    del x
+    gc.collect()
+    assert reference() is None
+
+
+def test_cpu_tensors_and_dlpack_arrays_are_written_in_place(driver, torch):
     launcher, y, x = kit.kernel(driver).using(), torch.zeros(10), np.ones(10, np.float32)
     for args in [(y, x), (Exchanged(y), x), (Exchanged(y.numpy()), Exchanged(x))] * 2:
         launcher(*args, 1.0, 10)

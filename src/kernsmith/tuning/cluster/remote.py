@@ -178,8 +178,8 @@ class RayWorker:
                 measurement = worker.service()
         if measurement.findings.overran and self._info and self._info.device.kind == "cpu":
             worker.restart()
-        written = plan.written if request.fetch and measurement.status == "ok" else ()
-        slots = (request.slots.get(position, position) for position in written)
+        fetched = plan.fetched if request.fetch and measurement.status == "ok" else ()
+        slots = (request.slots.get(position, position) for position in fetched)
         outputs = {slot: self._arena.bytes_of(Section.OUTPUT, slot) for slot in slots}
         return Reply(measurement, outputs, _taken(self._warnings))
 
