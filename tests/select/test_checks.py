@@ -180,6 +180,20 @@ def test_a_later_check_knows_what_the_run_was_told_is_intended(path, checked):
     assert len(checked) == 1
 
 
+@pytest.mark.parametrize(
+    ("intended", "stored"),
+    [({"scratch": [1], "as_given": [0]}, {"scratch": [1], "as_given": [0]}), ({"check": False}, {"may_differ": True})],
+)
+def test_a_later_check_knows_what_a_fit_was_told_is_intended(path, checked, intended, stored):
+    source = "void f(float *y, float *w, int n) { for (int i = 0; i < n; i++) y[i] = 1, w[i] = TILE; }"
+    untidy = ks.Kernel(source, "f", backend="c", space={"TILE": [2, 4]})
+    ks.autotuned(untidy, tuned=path, **QUICK).fit([arguments(64)], **intended)
+    ks.autotuned(untidy, tuned=path, on_miss="error")(*(args := arguments(15)))
+    np.testing.assert_array_equal(args[0], 1)
+    assert len(checked) == 1
+    assert read_table(path).choices[0].waivers == {**stored, "exam": False}
+
+
 def test_a_pass_under_a_looser_tolerance_does_not_count(path):
     source = SOURCE.format(end="n").replace("2 * x[i]", "(TILE == 8 ? 2.02f : 2) * x[i]")
     rough = ks.Kernel(source, "twice", backend="c", space={"TILE": [1, 8]})

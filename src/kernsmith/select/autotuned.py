@@ -174,7 +174,7 @@ class Autotuned(Dispatcher, Exportable):
             spec, devices = self._selector.spec, options.get("devices", tuning.get("devices"))
             report = self._model.fit(KernelHandle(spec), self._table, inputs, key_of, tuning, **options)
             model = None if devices is None else models_of(spec.backend, checked_devices(devices))[0]
-            checking = {name: options[name] for name in ("expect", "rtol", "atol") if name in options} | tuning
+            checking = _with_fit_options(tuning, options)
 
             def call_on(args: Sequence[Any]) -> tuple[TuningCase, Arguments]:
                 arguments = Arguments(self._name, args)
@@ -254,6 +254,15 @@ class Autotuned(Dispatcher, Exportable):
         if len(self._examples) < _MOST_EXAMPLES:
             self._examples.setdefault(repr((arguments.dtypes, key)), example_of(arguments))
         return key, named.positions(reads)
+
+
+def _with_fit_options(tuning: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
+    """Adds to keywords of `ks.tune` what a fit's options say is right or intended, which its choices must keep."""
+    from kernsmith.checking.options import listed
+
+    joined = {name: options[name] for name in ("expect", "rtol", "atol") if name in options} | dict(tuning)
+    joined |= {name: [*listed(tuning.get(name)), *options.get(name, ())] for name in ("scratch", "as_given")}
+    return joined | {"may_differ": not (options.get("check", True) or has_reference(joined))}
 
 
 def _dtype(label: str | None) -> dtypes.DType | None:

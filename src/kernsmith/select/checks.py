@@ -66,14 +66,15 @@ def has_reference(tuning: Mapping[str, Any]) -> bool:
 
 
 def waivers_in(tuning: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns as plain data what keywords of `ks.tune` say is intended."""
+    """Returns as plain data what keywords of `ks.tune` say is intended. A fit may add `may_differ` to them."""
     from kernsmith.checking.options import listed
     from kernsmith.tuning.observing import Observers
 
     waivers = _tolerances_in(tuning)
     waivers |= {name: sorted(listed(tuning[name]), key=str) for name in _ARRAYS if tuning.get(name)}
     waivers |= {"exam": bool(tuning["exam"])} if "exam" in tuning else {}
-    return waivers | ({"may_differ": True} if Observers(tuning.get("observers", ())).weigh_error else {})
+    may_differ = tuning.get("may_differ") or Observers(tuning.get("observers", ())).weigh_error
+    return waivers | ({"may_differ": True} if may_differ else {})
 
 
 def _tolerances_in(tuning: Mapping[str, Any]) -> dict[str, Any]:
