@@ -66,6 +66,16 @@ def test_options_that_are_not_applied_are_named(simulate):
         assert len(simulate("genetic_algorithm", popsize=5, maxiter=4, mutation_chance=3)) == 20
 
 
+def test_a_fraction_is_named_where_it_is_not_applied(simulate):
+    with pytest.warns(KernsmithWarning, match="no use for fraction$"):
+        assert len(simulate("pso", fraction=0.1, max_fevals=25)) == 25
+
+
+@pytest.mark.parametrize(("name", "popsize"), [("genetic_algorithm", 26), ("pso", 50)])
+def test_maxiter_counts_generations_of_the_strategys_own_population(simulate, name, popsize):
+    assert len(simulate(name, maxiter=2)) == 2 * popsize
+
+
 def test_a_seed_or_numpys_own_repeats_a_search(simulate):
     def seeded_by_numpy(seed):
         np.random.seed(seed)

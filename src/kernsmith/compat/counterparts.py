@@ -11,7 +11,7 @@ from typing import Any
 from kernsmith.core.validation import whole_number
 from kernsmith.errors import UsageError, hint, warn
 
-APPLIED = ("max_fevals", "time_limit", "x0", "fraction", "constraint_aware", "searchspace_construction_options")
+APPLIED = ("max_fevals", "time_limit", "x0", "constraint_aware", "searchspace_construction_options")
 _AWARE = {"constraint_aware": True}
 _CLIMBING = {"neighbor": "Hamming", "restart": True, "order": None, "randomize": True}
 _BREEDING = dict(
@@ -102,7 +102,7 @@ def announce(name: str, options: Mapping[str, Any]) -> None:
     """Refuses the names and options that Kernel Tuner would, and warns where our search differs from its own."""
     if name not in NAMED:
         raise UsageError(f"no strategy {name!r}{hint(name, NAMED)}; your own is an object with a tune method")
-    counterpart, known = NAMED[name], [*APPLIED, *NAMED[name].options]
+    counterpart, known = NAMED[name], [*APPLIED, "fraction", *NAMED[name].options]
     for option in (option for option in options if option not in known):
         raise UsageError(f"the strategy {name} has no option {option}{hint(option, known)}")
     unread = [option for option in options if option not in APPLIED and option not in _sizing(counterpart, options)]
@@ -113,7 +113,9 @@ def announce(name: str, options: Mapping[str, Any]) -> None:
 
 
 def _sizing(counterpart: Counterpart, options: Mapping[str, Any]) -> tuple[str, ...]:
-    """Returns the options that set the length of a search when `max_fevals` does not."""
+    """Returns the options other than `max_fevals` and `time_limit` that can set the length of this search."""
+    if counterpart.ours == "random":
+        return ("fraction",)
     if "max_fevals" in options:
         return ()
     return ("maxiter", "popsize") if "maxiter" in options and "popsize" in counterpart.options else ("budget",)
@@ -128,5 +130,6 @@ def default_budget(counterpart: Counterpart, options: Mapping[str, Any], size: i
             raise UsageError("the space is too large to count, so random_sample needs max_fevals or time_limit")
         return size and math.ceil(size * float(fraction))
     if "maxiter" in _sizing(counterpart, options):
-        return whole_number("maxiter", options["maxiter"]) * whole_number("popsize", options.get("popsize", 20))
+        popsize = options.get("popsize", counterpart.defaults["popsize"])
+        return whole_number("maxiter", options["maxiter"]) * whole_number("popsize", popsize)
     return whole_number("budget", options["budget"]) if "budget" in options else counterpart.budget
