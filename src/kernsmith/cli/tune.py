@@ -131,9 +131,8 @@ def tune(
       kernsmith tune problem.json --replay a100.json.gz --strategy genetic --json
     """
     import kernsmith as ks
-    from kernsmith.compat.searching import NAMED
+    from kernsmith.compat.counterparts import NAMED
     from kernsmith.formats import t1_problem
-    from kernsmith.formats.t1_problem import read_t1_problem
     from kernsmith.kernel.capturing.file import SUFFIX
     from kernsmith.tuning import journal, recordings
 
@@ -162,7 +161,7 @@ def tune(
             file, where, given, tuned=tuned or output, report=report, max_configs=max_configs, as_json=as_json
         )
     _refuse({"report": report, "max_configs": max_configs}, "a T1 file: it is for a directory of captures")
-    problem = read_t1_problem(file)
+    problem = t1_problem.read_t1_problem(file)
     to = format_for(output, to, ExportFormat.CSV) if output or to else None
     if as_json and to and is_printed(output):
         raise UsageError("--json and the export would both be printed: drop one, or name a file with -o")

@@ -25,8 +25,6 @@ from kernsmith.space import Space
 from kernsmith.tuning.loop import SearchLoop
 from kernsmith.tuning.proposals import SearchLimits
 
-__all__ = ["NAMED", "DrivenRunner", "Searcher"]
-
 _IN_FLIGHT = 16
 _MOST_REPEATS = 10_000  # calls in a row with nothing new, after which a strategy is taken to be done
 

@@ -1,6 +1,6 @@
 """Reads a Kernel Tuner cache, T4 results or KTT's results as a `Recording`. The contents tell which a file has."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +28,7 @@ def read_recording(path: Path) -> Recording:
 def as_recording(path: Path, data: Any) -> Recording:
     match data := ktt.as_t4(path, data):
         case {"cache": _}:
-            return from_cache(path, as_cache(path, data))
+            return _from_cache(path, as_cache(path, data))
         case {"results": _}:
             return t4.from_t4(path, data)
         case {"ConfigurationSpace": _}:
@@ -38,11 +38,10 @@ def as_recording(path: Path, data: Any) -> Recording:
     raise FormatError(f"{path} is not a recording: a kernsmith journal, a Kernel Tuner cache, or T4 or KTT results")
 
 
-def from_cache(path: Path, cache: Cache, earlier: Iterable[Entry] = ()) -> Recording:
-    """Convert a cache to a recording. If `cache` has only the end of a file, `earlier` has the entries before it."""
+def _from_cache(path: Path, cache: Cache) -> Recording:
     header, objectives = cache.header, objectives_in(cache.header, names_in(cache.header["objective"]))
     parameters = EntryReader(header["tune_params_keys"], list(objectives))
-    entries = parameters.distinct([*earlier, *_cache_entries(path, cache, parameters)])
+    entries = parameters.distinct(_cache_entries(path, cache, parameters))
     kernel, device = str(header["kernel_name"]), str(header["device_name"] or UNNAMED_DEVICE)
     return Recording(
         kernel, device, entries, subject=size_in(header), objectives=objectives, is_scored=parameters.is_scored

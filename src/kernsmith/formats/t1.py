@@ -9,7 +9,6 @@ import contextlib
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from numbers import Real
 from pathlib import Path
 from typing import Any, NoReturn
@@ -123,7 +122,7 @@ class ValueLists:
     def read(self, given: Any) -> list[Any]:
         """Read a list of values from Python text or JSON data. A single value needs no list."""
         if isinstance(given, str):
-            with suppress(ValueError, RecursionError):  # JSON is faster, may be longer, and spells `true`
+            with contextlib.suppress(ValueError, RecursionError):  # JSON is faster, may be longer, and spells `true`
                 given = data if isinstance(data := json.loads(given), list) else given
         if not isinstance(given, str):
             listed = given if isinstance(given, list) else [given]
