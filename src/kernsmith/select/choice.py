@@ -131,7 +131,7 @@ class ShapeCheck:
     case: TuningCase  # of which only the kernel and the architecture count
     source: str
     config: Config
-    shape: str  # the name of a `ShapeKind`
+    shape: str  # the name of a `ShapeKind`, and after " ~" a digest of any tolerances
     #: Whether it was compared with a reference, and not only with other configurations.
     verified: bool = False
     #: Why it is wrong; empty if it passed.
@@ -140,6 +140,11 @@ class ShapeCheck:
     @property
     def edition(self) -> str:
         return Fingerprint.deciding(self.source)
+
+    @property
+    def kind(self) -> str:
+        """The name of its kind of shape, without the tolerances."""
+        return self.shape.partition(" ~")[0]
 
     @functools.cached_property
     def identity(self) -> tuple[str, ...]:

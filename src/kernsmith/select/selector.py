@@ -267,7 +267,7 @@ class Selector:
         """Returns the spec without the configurations that a reference has shown to be wrong on such a shape."""
         spec = self.spec
         failed = [check for check in self.table.checks_of(spec) if check.failure and check.verified]
-        known = {(repr(check.config), check.shape.partition(" ~")[0]) for check in failed}  # under any tolerances
+        known = {(repr(check.config), check.kind) for check in failed}  # under any tolerances
         here = checks_for(spec, case, arguments, {repr(check.config): check.config for check in failed}.values())
         if not (wrong := [check.config for check in here if (repr(check.config), check.shape) in known]):
             return spec

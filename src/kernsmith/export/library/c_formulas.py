@@ -6,7 +6,7 @@ from types import MappingProxyType
 
 from kernsmith.errors import UsageError, shorten
 from kernsmith.export.c_conditions import ConditionWriter
-from kernsmith.export.library.description import Argument, Condition
+from kernsmith.export.library.description import UNDEFINED, Argument, Condition
 
 
 class _Writer(ConditionWriter):
@@ -39,7 +39,7 @@ class FormulaWriter:
         self.values: dict[str, str] = {}
 
     def number(self, formula: str) -> str:
-        if formula == "(1 // 0)":  # which tracing gives for what is never defined
+        if formula == UNDEFINED:
             return "(ks_ok = 0)"
         return self._checked(formula, self._writer.number_of(formula))
 

@@ -14,6 +14,8 @@ from kernsmith.core.values import Config
 
 Formula3: TypeAlias = tuple[str, str, str]
 ONES: Formula3 = ("1", "1", "1")
+#: The formula for what Python could not compute, such as a division by zero.
+UNDEFINED = "(1 // 0)"
 
 
 @dataclass(frozen=True)

@@ -286,7 +286,7 @@ class _Assembly:
         waivers = [{**choice.waivers, **given} for choice in self._choices] or [{**given}]
 
         def decides(check: ShapeCheck) -> bool:
-            bare = replace(check, shape=check.shape.partition(" ~")[0])
+            bare = replace(check, shape=check.kind)
             return any(under(bare, each).shape == check.shape for each in waivers)
 
         return [*filter(decides, self._sources.table.checks_of(self._spec))]

@@ -13,9 +13,8 @@ from typing import Any, Generic, NoReturn, TypeVar
 
 from kernsmith.core.expression import Expression, Scope
 from kernsmith.errors import KernsmithError, UsageError, shorten
+from kernsmith.export.library.description import UNDEFINED
 
-#: The formula for what Python could not compute, such as a division by zero.
-UNDEFINED = "(1 // 0)"
 _MOST_DECISIONS, _MOST_WAYS = 40, 1024
 
 T = TypeVar("T")

@@ -35,7 +35,7 @@ def conditions_from(
 
 
 def _parts(check: ShapeCheck) -> list[tuple[str, ...]]:
-    return _PART.findall(check.shape.partition(" ~")[0])
+    return _PART.findall(check.kind)
 
 
 def _has_dtypes(parts: Sequence[tuple[str, ...]], dtypes: Sequence[str | None] | None, has_failed: bool) -> bool:
