@@ -64,11 +64,8 @@ class Parameters:
         self, restrictions: Any = None, max_threads: float = math.inf, block: Sequence[str] = BLOCK_NAMES
     ) -> Space:
         conditions = self._conditions(restrictions)
-        if (
-            max_threads
-            and max_threads < math.inf
-            and (sizes := [self.identifiers[name] for name in block if name in self.values])
-        ):
+        sizes = [self.identifiers[name] for name in block if name in self.values]
+        if sizes and max_threads and max_threads < math.inf:
             conditions.append(f"{' * '.join(sizes)} <= {max_threads}")
         return Space(self._listed).where(*conditions)
 

@@ -116,7 +116,10 @@ class ScriptSources:
         try:
             yield
         finally:
-            os.environ.pop(variable) if before is None else os.environ.update({variable: before})
+            if before is None:
+                del os.environ[variable]
+            else:
+                os.environ[variable] = before
 
     def original(self, params: Params) -> str:
         return text_of(self._main, params) if self._text is None else self._text

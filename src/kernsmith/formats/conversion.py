@@ -79,10 +79,8 @@ def _cache_of_t4(path: Path, document: Mapping[str, Any]) -> Cache:
 def _outcome(result: Mapping[str, Any], conventions: t4.Conventions) -> dict[str, Any]:
     measured, times = t4.measurements_of(result), t4.times_of(result)
     fields = measured.values
-    times = {
-        "compilation": times.get("compilation_time"),
-        **times,
-    }  # the schema's name, which Kernel Tuner does not use
+    # The schema's name is "compilation_time", which Kernel Tuner does not use.
+    times = {"compilation": times.get("compilation_time"), **times}
     own_scale, scale = (MS_PER_SECOND / count for count in conventions.per_second(measured))
     if runs := times.get("runtimes"):
         fields["times"] = [float(run) * scale for run in runs]

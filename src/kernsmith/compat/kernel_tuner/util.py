@@ -192,9 +192,8 @@ def get_thread_block_dimensions(params: Params, block_size_names: Sequence[str] 
 def get_grid_dimensions(
     current_problem_size: Any, params: Params, grid_div: Sequence[Any], block_size_names: Sequence[str] | None
 ) -> Dim3:
-    return formulas.ScriptGeometry(current_problem_size, grid_div, formulas.block_names(block_size_names, params)).grid(
-        params
-    )
+    names = formulas.block_names(block_size_names, params)
+    return formulas.ScriptGeometry(current_problem_size, grid_div, names).grid(params)
 
 
 def setup_block_and_grid(

@@ -136,9 +136,9 @@ def _packing(kernel: ExportedKernel, formulas: FormulaWriter) -> Iterator[str]:
         return f'if ({test}) return ks_fail(KERNSMITH_BAD_ARGUMENT, "%s", {c_text.string(message)});'
 
     def address(each: Argument) -> str:
-        return {"built in": "0", "bytes": f"(void *)(uintptr_t){c_name(each)}"}.get(
-            each.kind, f"(void *)&{c_name(each)}"
-        )
+        if each.kind == "built in":
+            return "0"
+        return f"(void *)(uintptr_t){c_name(each)}" if each.kind == "bytes" else f"(void *)&{c_name(each)}"
 
     for each in kernel.arguments:
         if each.kind in ("bytes", "size"):

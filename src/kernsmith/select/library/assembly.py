@@ -74,9 +74,8 @@ def exported_kernels(
         calls = [example_of(Arguments(spec.name, request.args))]
     tuned = [choice.case.dtypes for choice in choices] * (request.args is None)
     seen = sorted({*(tuned or map(_labels, calls))}, key=str)
-    sets: list[Labels | None] = [each for each in seen if not any(_covers(spec, other, each) for other in seen)] or [
-        None
-    ]
+    distinct = [each for each in seen if not any(_covers(spec, other, each) for other in seen)]
+    sets: list[Labels | None] = [*distinct] or [None]
     configs, targets = [choice.config for choice in choices], _targets(sources, choices, request.arch)
     if request.default is not None:
         configs.append(spec.checked_config(request.default, f"the default of {spec.name}"))
@@ -195,10 +194,9 @@ class _Assembly:
         return [by_name[name] for name in next(tuned, by_name) if name in by_name]  # so ratios round as in Python
 
     def _learn_ranks(self) -> None:
+        """Finds the arrays' ranks in an example call, or in tuned keys, where a shape has a column for each axis."""
         symbols = self._lowering.symbols
-        for flat in (
-            columns(choice.case.key) for choice in self._choices
-        ):  # in which a shape is a column for each axis
+        for flat in (columns(choice.case.key) for choice in self._choices):
             for name, array in symbols.scope.items():
                 for spelling in (name, f"{name}.shape", f"shape({name})") * isinstance(array, SymbolicArray):
                     axes = (f"{spelling}_{axis}" for axis in itertools.count())

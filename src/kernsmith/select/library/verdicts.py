@@ -30,8 +30,8 @@ def conditions_from(
             yield Condition((f"not ({formula})",), f"it is wrong on such a shape: {check.failure}")
         else:
             passed[formula] = None
-    doubt = ", and it is wrong on another" * any(check.failure for check in checks)
-    yield Condition((*passed,), f"it has not been checked on such a shape{doubt}")
+    elsewhere = ", and it is wrong on another" * any(check.failure for check in checks)
+    yield Condition((*passed,), f"it has not been checked on such a shape{elsewhere}")
 
 
 def _parts(check: ShapeCheck) -> list[tuple[str, ...]]:

@@ -12,7 +12,7 @@ import inspect
 import sys
 from collections import deque
 from collections.abc import Hashable, Mapping, Sequence, Set
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -133,13 +133,20 @@ class _InputCopier:
                 object.__setattr__(twin, name, self._twin_of(each))
 
 
-def _reachable(
-    args: Sequence[Any], shared: Set[int] = frozenset()
-) -> tuple[list[Any], list[Any], list[tuple[Any, Any]], set[int]]:
-    """Returns the arrays, the objects that their library copies whole, and the other holders with shallow copies.
+class _Reachable(NamedTuple):
+    """All that an input holds and a variant could change."""
 
-    Last come the ids of what is reached only through an object's attributes.
-    """
+    arrays: list[Any]
+    #: The objects that their own library copies whole, such as sparse matrices.
+    wholes: list[Any]
+    #: Each container or other object that holds data, with its shallow copy.
+    holders: list[tuple[Any, Any]]
+    #: The ids of what is reached only through an object's attributes.
+    held: set[int]
+
+
+def _reachable(args: Sequence[Any], shared: Set[int] = frozenset()) -> _Reachable:
+    """Walks an input, passing over the objects whose ids are `shared`."""
     arrays, wholes, holders = list[Any](), list[Any](), list[tuple[Any, Any]]()
     direct, attributes, seen, held = list(args), list[Any](), set(shared), set[int]()
     keys, bare = set[int](), set[int]()
@@ -170,7 +177,7 @@ def _reachable(
             attributes += attributes_of(given).values()
     if looked_up := keys & {id(given) for given, _ in holders}:  # a copy would not be found under its original
         return _reachable(args, shared | looked_up)
-    return arrays, wholes, holders, held
+    return _Reachable(arrays, wholes, holders, held)
 
 
 def _is_unreadable(value: Any) -> bool:

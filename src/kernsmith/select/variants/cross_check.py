@@ -189,10 +189,8 @@ class CrossCheck:
         self._longest_s = max(self._longest_s, seconds)
         answer = output_of(None if self._options.cost == "returned" else returned, args, given, originals)
         self._copying_s = time.perf_counter() - started - seconds
-        is_intact, changed = (
-            not answer.changed,
-            {p: each for p, each in answer.changed.items() if p not in self._options.scratch},
-        )
+        is_intact = not answer.changed
+        changed = {p: each for p, each in answer.changed.items() if p not in self._options.scratch}
         is_argument = returned is not None and id(returned) in map(id, args)
         # An input may need no change, and a status is then still no result, unless a reference returns one too.
         only_reports = is_status(returned) and not self._options.expect

@@ -79,7 +79,7 @@ class KernelVariant:
         if not self.variant.allows(args):
             return []
         arguments = Arguments(self._spec.name, self.variant.arguments(args))
-        return [config for config in configs if self._spec.suits(config, arguments)[0]]
+        return [config for config in configs if self._spec.suits(config, arguments).is_suited]
 
     def outputs(
         self, args: Sequence[Any], count: int = _VOTERS, only: Sequence[Config] | None = None
@@ -149,9 +149,8 @@ class KernelVariant:
     def _examples(self, args: Sequence[Any]) -> list[Config]:
         """Returns some configurations that suit an input, however few of the space's do."""
         spec = self._spec
-        if (found := self.suited(list(islice(spec.space.examples(), _MOST_CALLED)), args)) or not self.variant.allows(
-            args
-        ):
+        found = self.suited(list(islice(spec.space.examples(), _MOST_CALLED)), args)
+        if found or not self.variant.allows(args):
             return found
         try:
             scope = typical_plan(spec, ArgumentSets(spec, self.variant.arguments(args))).scope

@@ -174,11 +174,11 @@ class Training:
             cross_check, option = self._cross_check(index), Option(name, trial.config)
             controls = [each.config for each in trials[index] if each.time and each.exam][:1]
             again = cross_check.kernel_trials(kernel.variant, [trial.config, *controls], exam="all")
-            sat = next(each for each in again if each.config == trial.config)
-            if sat.time and not kernel.checks_itself and (self._options.expect or self._options.check):
+            judged = next(each for each in again if each.config == trial.config)
+            if judged.time and not kernel.checks_itself and (self._options.expect or self._options.check):
                 self._examined.add((index, option))
-                sat = cross_check.examined(kernel.variant, sat)
-            self._update(index, option, trial := replace(trial, exam=sat.exam) if sat.time else sat)
+                judged = cross_check.examined(kernel.variant, judged)
+            self._update(index, option, trial := replace(trial, exam=judged.exam) if judged.time else judged)
             self.checks[name] += kernel.take_checks([trial])
             return trial
 
