@@ -81,7 +81,7 @@ class CapturedSource(SourceSpec):
 
 @dataclass(frozen=True)
 class _Requirement:
-    """Stands for one that was a function. The table has what it came to, or lists only configurations that meet it."""
+    """A requirement that was a function. The table has it as an expression, or lists only those that meet it."""
 
     table: ConfigTable
 

@@ -45,9 +45,9 @@ class CaptureSettings:
     devices: Devices
     #: Keywords of `ks.tune`. Those that list arrays apply to the kernels that have such arrays.
     options: Mapping[str, Any]
-    #: For all the searches together.
+    #: The seconds for all the searches together.
     budget_s: float = math.inf
-    #: For each kernel.
+    #: The most configurations to choose for each kernel.
     max_configs: int | None = None
 
 

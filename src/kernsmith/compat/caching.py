@@ -40,9 +40,7 @@ def header_for(kernel_name: str, problem_size: Any, tune_params: Mapping[str, An
 
 
 def recorded(path: Path) -> Cache:
-    """Reads a cache, with its failures as objects. Entries that Kernel Tuner wrote keep every field that it would
-    show.
-    """
+    """Reads a cache, with its failures as objects. Kernel Tuner's own entries keep every field that it would show."""
     document = cache_layout.read_document(path)
     cache, stored = as_cache(path, document), document["cache"]
     whole = {key: unstamped(e) if STAMP in e else typed(stored[key] | e) for key, e in cache.entries.items()}

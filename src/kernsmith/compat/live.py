@@ -141,7 +141,7 @@ class Live(EntryRunner):
         return changed
 
     def examine(self, winners: Sequence[Trial], trials: Sequence[Trial], deadline: float) -> list[Trial]:
-        """A winner that was stored under another check, or by Kernel Tuner, must first pass this run's check."""
+        """Examines the winners. One stored under another check, or by Kernel Tuner, must first pass this run's."""
         changed = self._runner.examine(winners, trials, deadline)
         self._take([trial for trial in changed if trial.status != "ok"])
         for trial in (trial for trial in changed if trial.status == "ok" and trial.exam):

@@ -96,7 +96,7 @@ class ScriptWorkload:
         return typical_plan(self._spec, ArgumentSets(self._spec, self._arguments))
 
     def _checks(self, verification: Verification) -> CheckOptions:
-        """Fixed arrays are compared on the device, and any other answer in the script's process."""
+        """Adds the answer to the checks. Fixed arrays are compared on the device, and others in this process."""
         answer, options = verification.answer, verification.options
         if answer is None:
             return options

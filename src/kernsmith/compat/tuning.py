@@ -159,7 +159,7 @@ def _observers(options: Options, parameters: Parameters) -> list[BenchmarkObserv
 
 
 def _verification(options: Options, answer: Answer, observers: Sequence[BenchmarkObserver]) -> Verification:
-    """An observer of outputs judges them in the answer's place, unless there is a `verify` function."""
+    """Returns how the run is checked. Unless there is `verify`, an observer of outputs takes the answer's place."""
     is_observed = any(isinstance(each, OutputObserver) for each in observers)
     checks = CheckOptions(**{name: options[name] for name in WAIVERS}, may_differ=is_observed, is_lenient=True)
     return Verification(answer if answer and (answer.verify or not is_observed) else None, checks)

@@ -1,1 +1,1 @@
-"""Other tools' files, as plain data: Kernel Tuner's caches, T4 results, T1 problems and Matrix Market matrices."""
+"""Other tools' files, as plain data: Kernel Tuner's caches, T4 and KTT results, T1 problems and Matrix Market."""

@@ -27,7 +27,7 @@ _BLOCK_NAMES, _GRID_NAMES = ([f"{what}_size_{axis}" for axis in "xyz"] for what 
 
 
 class Checks(NamedTuple):
-    """For `tune`, under the same names."""
+    """What a T1 file says is right, as the keywords of `ks.tune` that have these names."""
 
     expect: Any = None
     rtol: dict[Any, float] | None = None
@@ -77,7 +77,7 @@ def device_of(problem: T1Problem) -> int | str | None:
 
 
 def checks_of(kernel: Kernel, arguments: T1Arguments) -> Checks:
-    """The thresholds mean what they do in KTT: of each difference, of each as a share, or of their sum."""
+    """Translate the references. As in KTT, a threshold bounds each difference, each relative one, or their sum."""
     rtol, atol, sums = {}, {}, {}
     for position, (expected, method, threshold) in arguments.references.items():
         if threshold is not None and method == "SideBySideRelativeComparison":
@@ -111,7 +111,7 @@ def _block(problem: T1Problem) -> list[str]:
 
 
 def _grid(problem: T1Problem, block: Sequence[str]) -> list[str]:
-    """Grid divisors come first: Kernel Tuner reads only those, so its files' GlobalSize is often wrong."""
+    """Give the grid's formulas. Divisors come first: Kernel Tuner reads only those, so GlobalSize is often wrong."""
     if problem.global_size and (problem.problem_size is None or not any(problem.grid_divisors)):
         sizes = _formulas(problem, problem.global_size, "GlobalSize")
         if problem.global_size_type != "OpenCL":
@@ -129,7 +129,7 @@ def _grid(problem: T1Problem, block: Sequence[str]) -> list[str]:
 
 
 def _formulas(problem: T1Problem, texts: Sequence[str], key: str) -> list[str]:
-    """With the problem's size written out, since a kernel's geometry knows no such name."""
+    """Check the formulas of the field `key`, and write out `ProblemSize`, a name that a kernel's geometry lacks."""
     if (size := problem.problem_size) is not None:
         written = f"({', '.join(map(str, size))},)" if isinstance(size, list) else f"({size})"
         texts = [re.sub(r"\bProblemSize\b", lambda _: written, text) for text in texts]
@@ -140,7 +140,7 @@ def _formulas(problem: T1Problem, texts: Sequence[str], key: str) -> list[str]:
 
 
 def _with_sizes(path: Path, problem: T1Problem, block: Sequence[str], grid: Sequence[str]) -> Source:
-    """The source, behind a define for each size of the launch that it mentions and that is no parameter."""
+    """Give the source, behind a define for each size of the launch that it mentions and that is no parameter."""
     text = read_text(path, MAX_BYTES)
     sizes = zip((*_BLOCK_NAMES, *_GRID_NAMES), (*block, *grid), strict=True)
     wanted = {n: Formula(size, n) for n, size in sizes if n not in problem.parameters and re.search(rf"\b{n}\b", text)}

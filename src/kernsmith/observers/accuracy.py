@@ -13,7 +13,7 @@ from kernsmith.core.dtypes import Array, DType
 from kernsmith.errors import UsageError, hint
 from kernsmith.measure.probe import Probe
 
-#: Of the output and the reference, both in double precision.
+#: A function of the output and the reference, both in double precision.
 Measure: TypeAlias = Callable[[Array, Array], float]
 
 
@@ -36,7 +36,7 @@ def _spacing(sizes: Array, dtype: DType) -> Array:
     return spacing
 
 
-#: Of the errors' magnitudes, the reference's, and the output's type.
+#: Each is a function of the errors' magnitudes, the reference's, and the output's type.
 _MEASURES: dict[str, Callable[[Array, Array, DType], Any]] = {
     "absolute": lambda errors, sizes, dtype: errors.max(),
     "relative": lambda errors, sizes, dtype: _share(errors, sizes).max(),
@@ -48,13 +48,13 @@ _MEASURES: dict[str, Callable[[Array, Array, DType], Any]] = {
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
 class Accuracy:
-    """The error of the outputs; of several, the greatest. A NaN where the reference has none is an infinite error.
+    """Measures the greatest error among the outputs. A NaN where the reference has none is an infinite error.
 
     Args:
         reference: Arrays by argument name; or one array, if the kernel writes only one.
         measure: "absolute", "relative" or "ulp", each at its worst element; "rms"; "normalised", the RMS error over
             the reference's RMS; or a function of the output and the reference, in double precision.
-        name: Of the reading.
+        name: The reading's name.
     """
 
     _references: dict[str | None, Array]

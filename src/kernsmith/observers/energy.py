@@ -32,7 +32,7 @@ _EXTRA_RESTORES = 4
 _NEGLIGIBLE = 0.02  # a share of the kernel's time that is below what a reading can resolve
 
 _POWERCAP_DIRECTORY = "/sys/class/powercap"
-# A second number marks a part of a package, and `intel-rapl-mmio` is the same package by another road.
+# A second number marks a part of a package, and `intel-rapl-mmio` is the same package through another interface.
 _TOP_ZONE = re.compile(r"intel-rapl:[0-9a-f]+")
 
 
@@ -67,7 +67,7 @@ class LaunchCost:
 
 @dataclass(frozen=True)
 class Energy:
-    """`energy` in joules a launch, its standard `energy_uncertainty` as a share of it, and `power` in watts.
+    """Reports `energy` in joules a launch, its standard `energy_uncertainty` as a share of it, and `power` in watts.
 
     The kernel runs back to back for `seconds` and up to a step and a half more, after it has been timed.
     If it works in place, its arrays are restored between launches, and a second such load tells what to subtract.

@@ -36,12 +36,12 @@ _rates: dict[object, float] = {}
 
 @dataclass(frozen=True)
 class Roofline:
-    """`compute_share` and `memory_share` of the device's measured rates, and `roofline`, the greater, which binds.
+    """Reports `compute_share` and `memory_share` of the device's measured rates, and as `roofline` the greater.
 
     Args:
         flops: Floating-point operations in a launch: a number, or an expression or function as a metric is.
         bytes: What a launch must read from and write to the device's memory, likewise. One of the two will do.
-        dtype: Of the arithmetic, float32 or float64.
+        dtype: The type of the arithmetic, float32 or float64.
     """
 
     flops: Amount | None = None

@@ -17,7 +17,7 @@ _SLOWDOWNS = 0x04 | 0x08 | 0x20 | 0x40 | 0x80
 
 @dataclass(frozen=True)
 class Telemetry:
-    """The mean `core_mhz` and `memory_mhz`, the highest `temperature` in °C, and the share of samples `throttled`.
+    """Reports the mean `core_mhz` and `memory_mhz`, the top `temperature` in °C, and the share of samples `throttled`.
 
     The kernel runs back to back for `seconds`, after it has been timed. What the GPU does not tell is left out.
     `gpu`, a UUID or NVML's index, is read in place of the kernel's own device.

@@ -56,7 +56,7 @@ def autotuned(
     model: File | None = None,
     **tuning: Any,
 ) -> "Autotuned":
-    """`kernel`, to be called with its arguments alone.
+    """Returns a function that takes a kernel's arguments, and runs the best configuration for them.
 
     Args:
         key: What the best configuration depends on, beside the device and the arrays' dtypes: argument

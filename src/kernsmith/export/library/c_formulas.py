@@ -10,7 +10,7 @@ from kernsmith.export.library.description import UNDEFINED, Argument, Condition
 
 
 class _Writer(ConditionWriter):
-    """A library, unlike a header, is linked to the mathematical functions. The others are in `types.c`."""
+    """Translates more than a header may use, since a library links with libm. `types.c` has the `ks_` functions."""
 
     binary = MappingProxyType(
         {

@@ -14,7 +14,7 @@ _MOST_ELEMENTS = 2**44
 
 
 def capture_text(kernel: ExportedKernel, formulas: FormulaWriter) -> str:
-    """It defines `ks_may_capture` and `ks_run_and_capture`, and follows the driver's part."""
+    """Returns the C that defines `ks_may_capture` and `ks_run_and_capture`. It must follow the driver's part."""
     rank = max((len(each.shape) for each in kernel.capture.arguments), default=0)
     own = "\n".join([*_tables(kernel), *_shaping(kernel, formulas), ""])
     shared = (template(f"capture/{name}.c") for name in ("file", kernel.driver, "record"))
@@ -22,7 +22,7 @@ def capture_text(kernel: ExportedKernel, formulas: FormulaWriter) -> str:
 
 
 def _tables(kernel: ExportedKernel) -> Iterator[str]:
-    """Each has one entry more than it needs, since C has no empty array."""
+    """Yields the capture's tables. Each has one entry more than it needs, since C has no empty array."""
     capture = kernel.capture
     start = _unclosed(capture.header)
     pieces = (start[at : at + LONGEST_STRING] for at in range(0, len(start), LONGEST_STRING))

@@ -32,7 +32,7 @@ _PACKAGE_OPTIONS = {"OpenMP": "-fopenmp", "OpenACC": "-fopenacc"}
 
 
 def host_source(kernel: str, language: Literal["c", "c++", "fortran"], unit: Unit, entry: str) -> HostSource:
-    """Raises CompileError if the configuration does not compile."""
+    """Returns a configuration's source with names of its own. Raises CompileError if it does not compile."""
     target = find_device(language, None).target
     unit, binary = _as_compiled(language, unit, target)
     unit = self_contained(unit, entry)

@@ -95,7 +95,7 @@ def _counts(kernel: ExportedKernel, tables: Tables) -> dict[str, int]:
 
 
 def _choice_tables(kernel: ExportedKernel) -> Iterator[str]:
-    """Each table has one entry more than it needs, since C has no empty array."""
+    """Yields the tables of choices. Each has one entry more than it needs, since C has no empty array."""
 
     def number(row: Row, column: KeyColumn) -> str:
         value = row.columns[column.name]

@@ -45,7 +45,7 @@ def cubin_of(binary: Binary, target: str, entry: str, constants: Sequence[Consta
 
 
 def opencl_source(unit: Unit, entry: str, device: int | str | None = None) -> OpenCLSource:
-    """Raises CompileError if a device is present, and the unit does not compile for it."""
+    """Returns a unit as one text. Raises CompileError if a device is present, and it does not compile for that."""
     portable = self_contained(unit, entry)
     with contextlib.suppress(DeviceError):
         compiled("opencl", unit, find_device("opencl", device).target)

@@ -25,8 +25,9 @@ def capturing(
     tuning: Mapping[str, Any],
     describe: Callable[[], tuple[dict[str, Any], list[CapturedArgument]]],
 ) -> Capturing:
-    """`describe` gives what `KernelSpec.captured` would, and the arguments.
+    """Returns what a library writes of each launch that it captures.
 
+    `describe` gives what `KernelSpec.captured` would, and the arguments.
     A kernel for which it raises is exported all the same, and says why when it is asked to capture.
     """
     try:
@@ -81,7 +82,7 @@ def captured_value(argument: Argument, built_in: Any) -> CapturedArgument:
 
 
 def _array(spec: KernelSpec, argument: Argument, array: SymbolicArray, count: str | None) -> CapturedArgument:
-    """An array has the lengths that the library is given, and one more axis takes up the rest of its elements."""
+    """Describes an array by the lengths that the library is given. One more axis takes the rest of its elements."""
     dtype: dtypes.DType = array.element or np.dtype(np.uint8)
     entry = {"name": argument.name, "dtype": encode_dtype(dtype)} | (
         {"order": "F"} if spec.backend == "fortran" else {}

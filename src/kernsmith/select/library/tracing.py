@@ -176,7 +176,7 @@ class Tracer:
         return self._decided[test]
 
     def trace(self, what: str, function: Callable[[], T]) -> Traced[T]:
-        """Raises UsageError, which names `what`, if the function cannot be traced."""
+        """Runs a function down each of its branches. Raises UsageError, which names `what`, if that cannot be done."""
         self._ways = 0
         try:
             return self._explore(function, {})

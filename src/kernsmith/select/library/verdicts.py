@@ -39,13 +39,13 @@ def _parts(check: ShapeCheck) -> list[tuple[str, ...]]:
 
 
 def _has_dtypes(parts: Sequence[tuple[str, ...]], dtypes: Sequence[str | None] | None, has_failed: bool) -> bool:
-    """A failure with a null pointer counts for any array in its place."""
+    """Tells whether a check was on these dtypes. A failure with a null pointer counts for any array in its place."""
     pairs = zip(parts, dtypes or (), strict=False)
     return all((part[1] or None) == dtype or (has_failed and not part[1]) for part, dtype in pairs)
 
 
 def _tests(parts: Sequence[tuple[str, ...]], classes: SizeClasses, symbols: Symbols, is_exact: bool) -> Iterator[str]:
-    """Unless it `is_exact`, a kind includes arrays that are aligned better."""
+    """Yields the formulas that hold on a kind of shape. Unless `is_exact`, better aligned arrays pass them too."""
     own = [each for each in symbols.arguments if each.kind != "size"]
     for position, (argument, (scalar, _, sizes, alignment)) in enumerate(zip(own, parts, strict=False)):
         if alignment and (array := symbols.arrays.get(position)):

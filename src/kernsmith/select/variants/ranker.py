@@ -115,7 +115,7 @@ class VariantRanker:
         return VariantSet(self.name, tuple(self.variants), tuple(self.features), default)
 
     def _tables(self) -> dict[str, ChoiceTable]:
-        """A verdict depends on the other variants too, so an edit to one of them starts new tables."""
+        """Returns each kernel's checks. A verdict depends on the other variants, so an edit to any starts anew."""
         specs = {each.name: each.kernel.spec() for each in self.variants.values() if each.kernel}
         described = (
             [name, code_key(None if each.kernel else each.code), code_key(each.args), sorted(each.tuning)]

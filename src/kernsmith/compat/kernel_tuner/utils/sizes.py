@@ -104,7 +104,7 @@ def _dtype(p_type: str) -> DType:
 
 
 def _evaluate(text: str, preprocessor: Lines, dimensions: Dimensions, whole: bool) -> Any:
-    """Macros are expanded as text, and `/` between `whole` numbers drops the remainder, as in the compiled code."""
+    """Evaluates a size as C would, or returns None for an unknown name. With `whole`, `/` drops the remainder."""
     defines = (re.match(r"\s*#\s*define\s+(\w+)\s+(\S.*)", blank_comments(line)) for line in preprocessor or ())
     macros = {match[1]: match[2] for match in defines if match} | {k: str(v) for k, v in (dimensions or {}).items()}
     expanded = text
