@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from kernsmith.cli.options import AsJson, Device, SeveralDevices, parse_devices, refuse_both
-from kernsmith.cli.output import print_result, require_file, say
+from kernsmith.cli.output import require_file, say, say_json
 from kernsmith.core.outputs import FileKind, require_replaceable
 from kernsmith.errors import UsageError
 
@@ -62,7 +62,8 @@ def gemm(
         winners.append({"shape": str(shape), "time": best.time, "config": best.config})
         if not as_json:
             say(f"{shape}: {quantity('time', best.time)} with {show(best.config)}")
-    print_result(as_json, {"winners": winners})
+    if as_json:
+        say_json({"winners": winners})
 
 
 def _parse_shape(text: str) -> "Shape":
