@@ -4,7 +4,7 @@
 // Reads any stored type as a float. bfloat16 arrives as its bits, which are a float's upper half.
 float __attribute__((overloadable)) load(__global const float *at) { return *at; }
 float __attribute__((overloadable)) load(__global const ushort *at) { return as_float((uint)*at << 16); }
-float __attribute__((overloadable)) load(__global const half *at) {  // vload_half, which is very slow on PoCL
+float __attribute__((overloadable)) load(__global const half *at) {  // vload_half is very slow on PoCL
   const uint bits = *(__global const ushort *)at, sign = bits >> 15 << 31, rest = (bits & 0x7fff) << 13;
   return as_float(sign | (rest < 0x0f800000 ? as_uint(as_float(rest) * 0x1p112f) : rest | 0x7f800000));
 }
