@@ -6,11 +6,11 @@ from types import MappingProxyType
 
 from kernsmith.errors import UsageError, shorten
 from kernsmith.export.c_conditions import ConditionWriter
-from kernsmith.export.library.description import Argument, Condition
+from kernsmith.export.library.description import UNDEFINED, Argument, Condition
 
 
 class _Writer(ConditionWriter):
-    """A library, unlike a header, is linked to the mathematical functions. The others are in `types.c`."""
+    """Translates more than a header may use, since a library links with libm. `types.c` has the `ks_` functions."""
 
     binary = MappingProxyType(
         {
@@ -39,7 +39,7 @@ class FormulaWriter:
         self.values: dict[str, str] = {}
 
     def number(self, formula: str) -> str:
-        if formula == "(1 // 0)":  # which tracing gives for what is never defined
+        if formula == UNDEFINED:
             return "(ks_ok = 0)"
         return self._checked(formula, self._writer.number_of(formula))
 

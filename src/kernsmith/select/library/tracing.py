@@ -13,9 +13,8 @@ from typing import Any, Generic, NoReturn, TypeVar
 
 from kernsmith.core.expression import Expression, Scope
 from kernsmith.errors import KernsmithError, UsageError, shorten
+from kernsmith.export.library.description import UNDEFINED
 
-#: The formula for what Python could not compute, such as a division by zero.
-UNDEFINED = "(1 // 0)"
 _MOST_DECISIONS, _MOST_WAYS = 40, 1024
 
 T = TypeVar("T")
@@ -177,7 +176,7 @@ class Tracer:
         return self._decided[test]
 
     def trace(self, what: str, function: Callable[[], T]) -> Traced[T]:
-        """Raises UsageError, which names `what`, if the function cannot be traced."""
+        """Runs a function down each of its branches. Raises UsageError, which names `what`, if that cannot be done."""
         self._ways = 0
         try:
             return self._explore(function, {})
