@@ -1,7 +1,7 @@
 """The default strategy's score beside those of Kernel Tuner 1.5.0's strategies, on recordings. No GPU.
 
     python benchmarks/search_compare.py tiled triton arbitrary schedules
-    python benchmarks/search_compare.py recordings/tiled
+    python benchmarks/search_compare.py benchmarks/results/gemm_tiled_h200.jsonl.gz
 
 A name stands for some draws from a family of `search_synthetic.py`, and a path for a recording. A score is the
 optimum's time over the best among the first B configurations.
@@ -22,6 +22,8 @@ from kernsmith.tuning.recordings import load
 
 BUDGETS = (50, 100, 200)
 PEERS = ("adaptive_tabu_greywolf", "hybrid_vndx", "firefly_algorithm", "genetic_algorithm", "pso")
+#: How many trials are in flight: by default, and as for the peers, which hear each outcome before they propose again.
+OURS = {"kernsmith": 16, "kernsmith, in_flight=1": 1}
 FIRST_DRAW = 100  # design on earlier ones, so that these stay a fair test
 
 
@@ -31,7 +33,9 @@ def scored(recordings: Iterable[Recording], peers: Sequence[str], seeds: int, pe
     for place, recording in enumerate(recordings):
         first = place * max(seeds, peer_seeds)  # or all draws of a space would start at the same points
         own, theirs = range(first, first + seeds), range(first, first + peer_seeds)
-        scores["kernsmith"].append(scores_at(score_curves(recording, "model", budget=BUDGETS[-1], seeds=own), BUDGETS))
+        for name, in_flight in OURS.items():
+            curves = score_curves(recording, "model", budget=BUDGETS[-1], seeds=own, in_flight=in_flight)
+            scores[name].append(scores_at(curves, BUDGETS))
         for peer in peers:
             scores[peer].append(scores_at(peer_curves(recording, peer, BUDGETS[-1], theirs), BUDGETS))
     return {name: np.array(each) for name, each in scores.items()}
@@ -42,7 +46,7 @@ def show(scores: dict[str, np.ndarray]) -> None:
     for name, each in scores.items():
         errors = np.linalg.norm([*map(standard_error, each)], axis=0) / len(each)
         report(f"  {name}", "  ".join(map("{:.3f} ± {:.3f}".format, means[name], errors)))
-    ours = means.pop("kernsmith")
+    ours, _ = map(means.pop, OURS)
     if means:
         leads = ours - np.max([*means.values()], axis=0)
         report("  lead over the best of the others", "  ".join(map("{:+.3f}".format, leads)), "0", all(leads >= 0))

@@ -59,7 +59,7 @@ def test_the_search_is_compared_with_kernel_tuners_on_a_synthetic_space_and_on_a
     command = [sys.executable, BENCHMARKS / "search_compare.py", "triton", write_cache(tmp_path / "c.json", grid, "xy")]
     printed = subprocess.run([*command, *options], capture_output=True, text=True, check=True).stdout
     (ours, ours_whole), (theirs, theirs_whole) = (
-        [float(score) for score in re.findall(rf"{name} .* ([\d.]+) ± [\d.]+$", printed, re.MULTILINE)]
+        [float(score) for score in re.findall(rf"{name}  .* ([\d.]+) ± [\d.]+$", printed, re.MULTILINE)]
         for name in ("kernsmith", "random_sample")
     )
     assert 0.5 < theirs < ours <= 1

@@ -12,6 +12,7 @@ import pytest
 import kernsmith as ks
 from kernsmith.build import Binary, SourceFile, Sources, Unit
 from kernsmith.cache import BinaryCache
+from kernsmith.compat.sources import _copy
 
 
 class Filler:
@@ -103,8 +104,8 @@ def test_tritons_tuned_files_share_the_cap_and_the_ops_files_stay(cache_dir, mon
     versions = []
     for edit in range(8):
         versions.append(write_tuned(cache_dir, f"f-{edit:012x}.json"))
-        BinaryCache().note_tuned(versions[-1], is_written=True)
-        BinaryCache().note_tuned(versions[0], is_written=False)
+        BinaryCache().note_use(versions[-1], is_written=True)
+        BinaryCache().note_use(versions[0], is_written=False)
     assert [edit for edit, path in enumerate(versions) if path.exists()] == [0, 5, 6, 7]
     build("abcd")
     assert [path for path in kept + versions if path.exists()] == kept
@@ -143,6 +144,14 @@ def test_info_prune_and_clear(cache_dir):
     assert "left 2 entries" in kit.kernsmith("cache", "prune", "--days", "1").stdout
     assert "left 0 entries" in kit.kernsmith("cache", "clear").stdout
     assert (cache_dir / "notes.txt").exists()
+
+
+def test_the_copies_of_a_scripts_files_go_with_the_binaries(cache_dir, tmp_path):
+    (tmp_path / "kernel.cu").write_text("int i = BLOCK;")
+    copy = Path(_copy(str(tmp_path / "kernel.cu"), {"BLOCK": "32"}))
+    (theirs := copy.with_name("kernel.cu")).write_text("not ours")
+    kit.kernsmith("cache", "clear")
+    assert list(copy.parent.iterdir()) == [theirs]
 
 
 @pytest.mark.system

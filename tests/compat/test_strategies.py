@@ -66,7 +66,8 @@ def test_options_that_are_not_applied_are_named(simulate):
         assert len(simulate("genetic_algorithm", popsize=5, maxiter=4, mutation_chance=3)) == 20
 
 
-def test_a_fraction_is_named_where_it_is_not_applied(simulate):
+def test_a_fraction_limits_any_strategy_unless_max_fevals_is_given(simulate):
+    assert len(simulate("pso", fraction=0.1)) == len(simulate("random_sample", fraction=0.1))
     with pytest.warns(KernsmithWarning, match="no use for fraction$"):
         assert len(simulate("pso", fraction=0.1, max_fevals=25)) == 25
 

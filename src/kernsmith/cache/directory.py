@@ -24,6 +24,7 @@ from kernsmith.errors import CompileError
 #: Names the subdirectory too, so that releases with different formats can share a cache.
 VERSION = "v1"
 HEADERS, HEADER_SUFFIX, MANIFEST_SUFFIX = "headers", ".gch", ".manifest"
+SOURCES = "sources"  # for the files that host code reads as it runs
 #: The share of the cap that precompiled headers may take. A few of them could push out every binary otherwise.
 HEADER_SHARE = 0.45
 
@@ -31,8 +32,9 @@ _BLOCK_BYTES = 4096
 _PRUNED_SHARE = 0.9  # of the cap, so that the next write does not prune again
 _ABANDONED_S = 600.0
 _VERSIONED = f"tuned/*-{'[0-9a-f]' * 12}.json"
+_COPIES = f"{SOURCES}/{'[0-9a-f]' * 32}*"
 _BINARY_FILES, _TUNED_FILES = (
-    (f"{VERSION}/[0-9a-f][0-9a-f]/*", f"{VERSION}/last/*", f"{VERSION}/{HEADERS}/*"),
+    (f"{VERSION}/[0-9a-f][0-9a-f]/*", f"{VERSION}/last/*", f"{VERSION}/{HEADERS}/*", _COPIES),
     (_VERSIONED, f"{_VERSIONED}.*{PARTIAL_SUFFIX}"),
 )
 
@@ -88,7 +90,7 @@ class CachedFile:
 
     @property
     def is_entry(self) -> bool:
-        return self.path.parent.name not in ("last", "tuned", HEADERS) and self.path.suffix != PARTIAL_SUFFIX
+        return self.path.parent.name not in ("last", "tuned", HEADERS, SOURCES) and self.path.suffix != PARTIAL_SUFFIX
 
     @property
     def is_header(self) -> bool:
@@ -96,7 +98,7 @@ class CachedFile:
 
     @property
     def is_tuned(self) -> bool:
-        return self.path.suffix == ".json"
+        return self.path.parent.name == "tuned" and self.path.suffix == ".json"
 
 
 def _blocks(nbytes: int) -> int:
@@ -155,8 +157,8 @@ class CacheDir:
     def touch(self, name: str) -> None:
         _touch(self._root / name)
 
-    def note_tuned(self, path: Path, is_written: bool, cap_bytes: int) -> None:
-        """Notes that a tuned file in this directory was just used, or written."""
+    def note_use(self, path: Path, is_written: bool, cap_bytes: int) -> None:
+        """Notes that a tuned file or a source in this directory was just used, or written."""
         _touch(path)
         if is_written:
             self._count(path.stat().st_size, cap_bytes)

@@ -65,11 +65,11 @@ class BinaryCache:
             raise result
         return result
 
-    def note_tuned(self, path: Path, is_written: bool) -> None:
-        """Note the use of a Triton function's tuned file, which shares the cache's cap with the binaries."""
+    def note_use(self, path: Path, is_written: bool) -> None:
+        """Note the use of a tuned file or a source in the cache's directory, which shares the cap with binaries."""
         if self._own:
             with contextlib.suppress(OSError):
-                self._own.note_tuned(path, is_written, self._cap_bytes)
+                self._own.note_use(path, is_written, self._cap_bytes)
 
     def _explain(self, compiler: CompilerIdentity, unit: Unit, target: str) -> str:
         note = next(filter(None, (cache_dir.read(_note_name(unit)) for cache_dir in self._cache_dirs)), None)

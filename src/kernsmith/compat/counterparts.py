@@ -114,20 +114,20 @@ def announce(name: str, options: Mapping[str, Any]) -> None:
 
 def _sizing(counterpart: Counterpart, options: Mapping[str, Any]) -> tuple[str, ...]:
     """Returns the options other than `max_fevals` and `time_limit` that can set the length of this search."""
-    if counterpart.ours == "random":
-        return ("fraction",)
-    if "max_fevals" in options:
+    if "max_fevals" in options and counterpart.ours != "random":
         return ()
+    if "fraction" in options or counterpart.ours == "random":
+        return ("fraction",)
     return ("maxiter", "popsize") if "maxiter" in options and "popsize" in counterpart.options else ("budget",)
 
 
 def default_budget(counterpart: Counterpart, options: Mapping[str, Any], size: int | None) -> int | None:
-    if counterpart.ours == "random":
+    if "fraction" in _sizing(counterpart, options):
         fraction = options.get("fraction", 0.1)
         if not (isinstance(fraction, numbers.Real) and 0 < float(fraction) <= 1):
             raise UsageError(f"fraction is a share of the space, above 0 and up to 1; not {fraction!r}")
         if size is None and "time_limit" not in options:
-            raise UsageError("the space is too large to count, so random_sample needs max_fevals or time_limit")
+            raise UsageError("the space is too large to count, so a fraction of it needs max_fevals or time_limit")
         return size and math.ceil(size * float(fraction))
     if "maxiter" in _sizing(counterpart, options):
         popsize = options.get("popsize", counterpart.defaults["popsize"])

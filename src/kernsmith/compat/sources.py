@@ -12,7 +12,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from kernsmith.cache import settings
+from kernsmith.cache import BinaryCache, settings
+from kernsmith.cache.directory import SOURCES
 from kernsmith.compat.formulas import Params
 from kernsmith.compat.limits import NotSupported
 from kernsmith.core.digest import digest
@@ -172,10 +173,11 @@ def _naming_a_copy(text: str, name: str, defines: Mapping[str, str]) -> str:
 def _copy(name: str, defines: Mapping[str, str]) -> str:
     """Returns the path of a copy, with the defines before it, of a file that the kernel reads as it runs."""
     text = "".join(f"#define {key} {value}\n" for key, value in defines.items()) + f"#line 1\n{text_of(name)}"
-    path = settings.directory() / "sources" / f"{digest(text)}{Path(name).suffix}"
-    if not path.exists():
+    path = settings.directory() / SOURCES / f"{digest(text)}{Path(name).suffix}"
+    if is_new := not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(path, text.encode(errors="surrogateescape"))
+    BinaryCache().note_use(path, is_written=is_new)
     return str(path)
 
 

@@ -93,7 +93,7 @@ class Chooser:
         finally:
             table.lock = ForkSafeLock()  # which keeps no tensor alive
         if self._settings.paths is None:
-            BinaryCache().note_tuned(table.paths[0], is_written=found.result is not None)
+            BinaryCache().note_use(table.paths[0], is_written=found.result is not None)
         self._record(spec, table, found.result)
         return found
 
