@@ -7,7 +7,6 @@ from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.spatial.distance import cdist
 
 from kernsmith.select.models.samples import Option, Sample
 
@@ -123,6 +122,8 @@ class TrainingSet:
 
     def filled(self, table: Array) -> Array:
         """Fills in each absent option's value from the nearest inputs that have one."""
+        from scipy.spatial.distance import cdist  # which takes half a second, and a workload needs only `Scale`
+
         table = table.copy()
         for column in table.T:
             if (absent := np.isnan(column)).any():
