@@ -44,6 +44,7 @@ _PRIOR_TRUST = 8.0  # how many outcomes it takes to halve a prior's weight, if t
 _EXPLORATION = 3.0  # in deviations, while priors are all that is known
 _RANDOM_TURNS = range(24, 32)  # the turns that go to random candidates, in case the priors mislead
 _GUESSES = 32
+_PESSIMISM, _PESSIMISM_RAMP = 4.0, (16, 40)  # in deviations of the scores; and the outcomes over which it sets in
 _LEAST_CHANCE, _LAST_RESORT = 0.6, 1e3  # of working; and the penalty that puts a candidate with less behind the others
 
 _MODELLED_OF_PRIOR = 192
@@ -146,7 +147,7 @@ class ModelStrategy:
         penalties = self._compile_times.log_delays(self._points)
         if is_learning := len(self._costs) >= _FIRST_FIT and not np.isnan(told).all():
             rests = np.full((self._objectives, places[-1] + 1), np.nan)
-            rests[:, places] = told - means[:, seen]
+            rests[:, places] = told - means[:, seen] + self._pessimism
             means += [each.mean(rest) for each, rest in zip(self._posteriors, rests, strict=True)]
             failures = np.full(places[-1] + 1, np.nan)
             failures[places] = failed = np.isnan(told[0])
@@ -182,6 +183,16 @@ class ModelStrategy:
             yield index
             if front:
                 front.expect(index)
+
+    @property
+    def _pessimism(self) -> float:
+        """How far below the trials' mean score a candidate is taken to lie if no trial is near it.
+
+        A search dwells where scores are high, so that mean comes to flatter the rest of the space. But a front lies far
+        apart, and a false prior starts the search in the wrong place, so with those it must still range widely.
+        """
+        ranges_widely = self._objectives > 1 or self._priors
+        return 0.0 if ranges_widely else float(np.interp(len(self._costs), _PESSIMISM_RAMP, (0, _PESSIMISM)))
 
     def _told_places(self) -> list[int]:
         """Returns the places in `_measured` that have an outcome."""
