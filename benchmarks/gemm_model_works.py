@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+from gemm_specialists import with_deep_gemm_grouped, with_deep_gemm_scaled, with_humming
 from gemm_works import BF16, DEVICE, F32, Work, matrix
 from torch.nn.functional import silu
 
@@ -41,7 +42,8 @@ def grouped(**options: Any) -> Iterator[Work]:
         for is_even in (True, False):
             name, made = f"{experts} {'even' if is_even else 'uneven'}, {rows}×{n}×{k}", (experts, rows, n, k, is_even)
             peers = {"torch._grouped_mm": torch._grouped_mm}
-            yield Work(name, 2 * rows * n * k, functools.partial(inputs, *made), ours, peers, _by_group, 4e-3)
+            work = Work(name, 2 * rows * n * k, functools.partial(inputs, *made), ours, peers, _by_group, 4e-3)
+            yield with_deep_gemm_grouped(work)
 
 
 def scaled(**options: Any) -> Iterator[Work]:
@@ -62,7 +64,8 @@ def scaled(**options: Any) -> Iterator[Work]:
 
     peers = {"torch._scaled_mm": functools.partial(torch._scaled_mm, out_dtype=BF16)}
     for m, n, k in ((64, 7168, 2048), (128, 7168, 16384), (4096, 7168, 2048), (4096, 4096, 7168), (4096, 7168, 16384)):
-        yield Work(f"{m}×{n}×{k}", 2 * m * n * k, functools.partial(inputs, m, n, k), ours, peers, exact, 4e-3)
+        work = Work(f"{m}×{n}×{k}", 2 * m * n * k, functools.partial(inputs, m, n, k), ours, peers, exact, 4e-3)
+        yield with_deep_gemm_scaled(work)
 
 
 def _weights(bits: int, *shape: int) -> list[torch.Tensor]:
@@ -92,7 +95,7 @@ def quantized(**options: Any) -> Iterator[Work]:
     for bits, m in ((4, 1), (4, 16), (4, 32), (4, 4096), (8, 1), (8, 32)):
         made, call = functools.partial(inputs, bits, m), functools.partial(ours, bits)
         name, nbytes = f"int{bits}, {m} rows", size * size * bits // 8
-        yield Work(name, 2 * m * size * size, made, call, {"16-bit cuBLAS": plain}, plain, 4e-3, nbytes)
+        yield with_humming(Work(name, 2 * m * size * size, made, call, {"16-bit cuBLAS": plain}, plain, 4e-3, nbytes))
 
 
 def gated(**options: Any) -> Iterator[Work]:
