@@ -48,6 +48,17 @@ def test_one_launch_serves_any_sizes_even_those_that_decrease_or_pass_the_end(ba
 
 
 @pytest.mark.system
+@on_each
+@pytest.mark.parametrize("count", [16, 17, 100])
+def test_any_sizes_hold_among_many_groups(backend, count):
+    x, w, y = integers((700, 4), (count, 4, 8), (700, 8))
+    ends = np.linspace(0, 650, count).astype(int) + np.random.default_rng(0).integers(-30, 30, count)
+    meant = np.maximum.accumulate(np.maximum(ends, 0))
+    np.testing.assert_array_equal(ops.matmul(x, w, groups=ends, backend=backend), by_rows(x, w, meant))
+    np.testing.assert_array_equal(ops.matmul(x.T, y, groups=ends, backend=backend), by_depth(x, y, meant))
+
+
+@pytest.mark.system
 @pytest.mark.compiler("c++")
 @pytest.mark.parametrize("loop", ["fma", "dot", "mma", "wgmma"])
 def test_no_ends_lead_outside_the_arrays_and_a_nan_stays_in_its_group(loop):
