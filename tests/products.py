@@ -114,6 +114,8 @@ def random_schedule(rng, kernel, loop, allows=lambda config: True):
     idle = {"LOOP": loop, "SHARED": "swizzled", "CLUSTER": "none", "SWAP": False, "STORE": "tma"}
     while True:
         config = idle | {name: options[rng.integers(len(options))] for name, options in choices.items()}
+        if loop == "unpack_wgmma":
+            config["PART_M"] = config["TILE_M"]
         if loop == "wgmma":
             config["PART_N"] = config["TILE_N"]
             if config["STORE"] == "direct" and rng.random() < 0.5:  # more tiles allow it than the other kinds

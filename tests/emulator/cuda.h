@@ -50,7 +50,7 @@ void sync_warp(u32 mask, const char* name);
 u64 shuffle(u32 mask, u64 value, u32 source);
 u32 ballot(u32 mask, bool vote);
 void barrier(bool waits, u32 id, u32 threads = 0);
-bool all_of_block(bool vote);
+bool all_at_barrier(bool vote, u32 id = 0, u32 threads = 0);
 void cluster_arrive();
 void cluster_wait();
 void mbarrier_init(u32 address, u32 arrivals);
@@ -88,6 +88,7 @@ inline u32 permute_bytes(u32 a, u32 b, u32 which) {
 }
 void move_matrices(bool stores, bool transposes, u32 address, Registers words);
 void mma(int m, int k, Type sum, Type a, Type b, Registers all);
+void wgmma_from_registers(int n, Type type, Registers all);
 void wgmma(int n, Type sum, Type a, Type b, Registers sums, u64 a_descriptor, u64 b_descriptor, bool adds,
            s32 a_scale = 1, s32 b_scale = 1, bool a_transposed = false, bool b_transposed = false);
 void fence_products();
@@ -106,7 +107,7 @@ struct Parameter {
 }  // namespace ptx
 
 inline void __syncthreads() { ptx::barrier(true, 0); }
-inline bool __syncthreads_and(bool vote) { return ptx::all_of_block(vote); }
+inline bool __syncthreads_and(bool vote) { return ptx::all_at_barrier(vote); }
 inline void __syncwarp(unsigned mask = ~0u) { ptx::sync_warp(mask, "__syncwarp"); }
 inline unsigned __ballot_sync(unsigned mask, bool vote) { return ptx::ballot(mask, vote); }
 template <class T> T __shfl_sync(unsigned mask, T x, unsigned lane, unsigned width = 32) {

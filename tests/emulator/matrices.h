@@ -102,12 +102,13 @@ std::vector<f64> read_matrix(AsyncReads& reads, Type type, u64 descriptor, bool 
 }
 
 // Each warp multiplies its own 16 rows at once, but its registers change only when it waits.
-void wgmma(int n, Type sum, Type a_type, Type b_type, Registers sums, u64 a_descriptor, u64 b_descriptor, bool adds,
-           s32 a_scale, s32 b_scale, bool a_transposed, bool b_transposed) {
+// If `a_words` has any, they hold A as they do for mma.
+void start_products(int n, Type sum, Type a_type, Type b_type, Registers sums, Registers a_words, u64 a_descriptor, u64 b_descriptor,
+                    bool adds, s32 a_scale, s32 b_scale, bool a_transposed, bool b_transposed) {
   REQUIRE(sums.count == n / 2, "wgmma has %d sums for %d columns", sums.count, n);
-  struct Operands { Registers sums; u64 signature; };
+  struct Operands { Registers sums, a_words; u64 signature; };
   const u64 signature = (a_descriptor * 1000003 + b_descriptor) * 2 + adds;
-  as_whole_warp("wgmma", Operands{sums, signature}, [&](Operands** lanes) {
+  as_whole_warp("wgmma", Operands{sums, a_words, signature}, [&](Operands** lanes) {
     Warp& warp = *self->warp;
     REQUIRE(warp.has_fenced_products, "wgmma with no wgmma.fence since its registers were free");
     std::vector<u64>& issued = warp.block->wgmmas[warp.index / 4];
@@ -117,7 +118,9 @@ void wgmma(int n, Type sum, Type a_type, Type b_type, Registers sums, u64 a_desc
 
     AsyncReads reads = {"wgmma"};
     const int k = 32 / size_of(a_type);
-    const auto a = read_matrix(reads, a_type, a_descriptor, a_transposed, warp.index % 4 * 16, 16);
+    auto a = a_words.count ? std::vector<f64>(16 * k) : read_matrix(reads, a_type, a_descriptor, a_transposed, warp.index % 4 * 16, 16);
+    for (int lane = 0; lane < 32; ++lane)
+      for (int i = 0; i < 2 * a_words.count; ++i) a[sum_row(lane, i) * k + sum_column(lane, i)] = element(a_type, lanes[lane]->a_words.at[i / 2], i % 2);
     const auto b = read_matrix(reads, b_type, b_descriptor, b_transposed, 0, n);
     std::vector<std::pair<void*, f64>> products;
     for (int lane = 0; lane < 32; ++lane)
@@ -130,6 +133,17 @@ void wgmma(int n, Type sum, Type a_type, Type b_type, Registers sums, u64 a_desc
       for (auto [held, product] : products) set_sum(sum, held, adds ? element(sum, held, 0) + product : product);
     });
   });
+}
+
+void wgmma(int n, Type sum, Type a_type, Type b_type, Registers sums, u64 a_descriptor, u64 b_descriptor, bool adds,
+           s32 a_scale, s32 b_scale, bool a_transposed, bool b_transposed) {
+  start_products(n, sum, a_type, b_type, sums, {}, a_descriptor, b_descriptor, adds, a_scale, b_scale, a_transposed, b_transposed);
+}
+
+void wgmma_from_registers(int n, Type type, Registers all) {
+  REQUIRE(all.count == n / 2 + 9, "wgmma has %d operands for %d columns", all.count, n);
+  const auto rest = [&](int i) { return *(u64*)all.at[n / 2 + 4 + i]; };
+  start_products(n, F32, type, type, {all.at, n / 2}, {all.at + n / 2, 4}, 0, rest(0), rest(1), rest(2), rest(3), false, rest(4));
 }
 
 void fence_products() { as_whole_warp("wgmma.fence", 0, [](int**) { self->warp->has_fenced_products = true; }); }

@@ -42,17 +42,21 @@ INSTRUCTIONS = {
     r"lop3\.b32": "put($=0, look_up_bits($1...))",
     r"prmt\.b32": "put($=0, permute_bytes($1...))",
     rf"ld{_SHARED}\.([usf]\d+)": "put($=0, *(<1>*)from_shared($1))",
+    rf"ld{_SHARED}\.v4\.u32": "load_words($&0, (u64)from_shared($1))",
+    rf"st\.async{_SHARED}\.mbarrier::complete_tx::bytes\.v4\.f32": "store_words((u64)from_shared($0), $&1); "
+    "mbarrier_update($2, -16, 0)",
     rf"st{_SHARED}\.([usf]\d+)": "*(<1>*)from_shared($0) = as<<1>>($1)",
     r"st\.global\.cg\.v4\.u32": "store_words($0, $&1)",
     r"ld\.global\.cg\.v4\.u32": "load_words($&0, $1)",
     r"atom\.acq_rel\.gpu\.global\.add\.u32": "put($=0, (*(u32*)$1 += $2) - $2)",
     r"fence\.acq_rel\.gpu": "",
     r"mapa\.shared::cluster\.u32": "put($=0, $1 % (1 << 24) | $2 << 24)",
-    r"prefetch\..*|griddepcontrol\.launch_dependents|fence\.mbarrier_init\.release\.cluster": "",
+    r"(?:cp\.async\.bulk\.)?prefetch\..*|griddepcontrol\.launch_dependents|fence\.mbarrier_init\.release\.cluster": "",
     r"griddepcontrol\.wait": "await_earlier_launches()",
     r"setmaxnreg\.(?:inc|dec)\.sync\.aligned\.u32": 'sync_warp(~0u, "setmaxnreg")',
     r"elect\.sync": 'sync_warp($2, "elect"); put($=0, __builtin_ctz($2)); put($=1, lane() == __builtin_ctz($2))',
     r"bar(?:rier)?(?:\.cta)?\.sync(?:\.aligned)?": "barrier(true, $0...)",
+    r"bar\.red\.and\.pred": "put($=0, all_at_barrier($3, $1, $2))",
     r"bar(?:rier)?(?:\.cta)?\.arrive(?:\.aligned)?": "barrier(false, $0...)",
     rf"barrier\.cluster\.(arrive|wait){_ORDERING}(?:\.aligned)?": "cluster_<1>()",
     rf"mbarrier\.init{_SHARED}\.b64": "mbarrier_init($0, $1)",
@@ -76,6 +80,8 @@ INSTRUCTIONS = {
     "<3:type>, <4:type>, <5:type>, $&)",
     r"wgmma\.mma_async\.sync\.aligned\.m64n(\d+)k\d+\.(f32|s32)\.(\w+)\.(\w+)": "wgmma(<1>, "
     "<2:type>, <3:type>, <4:type>, $&0, $1...)",
+    r"wgmma\.mma_async\.sync\.aligned\.m64n(\d+)k16\.f32\.(\w+)\.\2 from registers": "wgmma_from_registers(<1>, "
+    "<2:type>, $&)",
     r"wgmma\.fence\.sync\.aligned": "fence_products()",
     r"wgmma\.commit_group\.sync\.aligned": "commit_products()",
     r"wgmma\.wait_group\.sync\.aligned": "await_products($0)",
@@ -147,6 +153,8 @@ def _instruction(opcode, operands):
     opcode = re.sub(r"\.b(16|32|64)$", r".u\1", opcode) if re.match(r"(and|x?or|setp|ld|st)\.", opcode) else opcode
     if opcode.startswith("mov.") and any(isinstance(each, list) for each in operands):
         return _move_parts(int(opcode[5:]), *operands)
+    if opcode.startswith("wgmma.mma_async") and isinstance(operands[1], list):
+        opcode += " from registers"
     found = next(filter(None, (re.fullmatch(pattern, opcode) for pattern in INSTRUCTIONS)), None)
     if not found:
         raise EmulationError(f"the instruction {opcode} is not emulated: add it to {__file__}")

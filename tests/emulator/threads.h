@@ -15,7 +15,8 @@ struct Groups {
   bool is_empty() const { return std::all_of(groups.begin(), groups.end(), [](auto& group) { return group.empty(); }); }
 };
 
-struct Barrier { u32 arrived, expected; u64 phase; };  // it expects all live threads if `expected` is 0
+// It expects all live threads if `expected` is 0. `last_no` is the phase that follows the last vote against.
+struct Barrier { u32 arrived, expected; u64 phase, last_no; };
 struct MBarrier { s32 expected, pending, bytes; u32 phase; };
 struct Meeting { const char* name; u32 arrived; u64 phase; void* lanes[32]; };  // of lanes, at one instruction
 struct Stamp { const struct Thread* writer; u64 time; bool is_in_flight; };  // the last write to 16 shared bytes
@@ -23,7 +24,6 @@ struct Stamp { const struct Thread* writer; u64 time; bool is_in_flight; };  // 
 struct Block {
   dim3 index;
   u32 rank, live;
-  u64 last_no;  // the phase of barrier 0 that follows the last vote against
   Barrier barriers[16];
   std::vector<Stamp> stamps;
   std::map<u32, std::vector<u64>> wgmmas;  // what each warpgroup has issued
@@ -149,7 +149,7 @@ u32 ballot(u32 mask, bool vote) {
 }
 
 void open_if_complete(Barrier& barrier, u32 live) {
-  if (barrier.arrived && barrier.arrived == (barrier.expected ? barrier.expected : live)) barrier = {0, 0, barrier.phase + 1}, wake_all();
+  if (barrier.arrived && barrier.arrived == (barrier.expected ? barrier.expected : live)) barrier = {0, 0, barrier.phase + 1, barrier.last_no}, wake_all();
 }
 
 void barrier(bool waits, u32 id, u32 threads) {
@@ -163,13 +163,13 @@ void barrier(bool waits, u32 id, u32 threads) {
   else sync_warp(~0u, "bar.arrive");
 }
 
-bool all_of_block(bool vote) {
-  Block& block = *self->warp->block;
-  const u64 phase = block.barriers[0].phase + 1;
-  if (!vote) block.last_no = phase;
-  barrier(true, 0, 0);
-  const bool all = block.last_no != phase;
-  barrier(true, 0, 0);
+bool all_at_barrier(bool vote, u32 id, u32 threads) {
+  Barrier& meeting = self->warp->block->barriers[id % 16];
+  const u64 phase = meeting.phase + 1;
+  if (!vote) meeting.last_no = phase;
+  barrier(true, id, threads);
+  const bool all = meeting.last_no != phase;
+  barrier(true, id, threads);
   return all;
 }
 

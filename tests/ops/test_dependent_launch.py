@@ -87,7 +87,8 @@ def units():
         for splits in (1, 2) if loop == "dot" else (1, 2, 0):
             yield from spec.units(spec.checked_config({"LOOP": loop, "SPLIT_K": splits}, "the test"), ())
     spec = kernel_for("sm_90", ops.Gemm(), half[:8], ops.quantize(np.ones_like(half), "int4"), out=half[8:16]).spec()
-    yield from spec.units(spec.checked_config({"LOOP": "unpack"}, "the test"), ())
+    for loop in ("unpack", "unpack_wgmma"):
+        yield from spec.units(spec.checked_config({"LOOP": loop}, "the test"), ())
     spec = kernel_for("sm_90", ops.Gemm(emulate=True), a, a, out=a.copy()).spec()
     yield from spec.units(spec.checked_config({"LOOP": "wgmma"}, "the test"), ())
 

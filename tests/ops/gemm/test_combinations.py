@@ -68,7 +68,7 @@ def draw(rng, loop):
     kind = pick(rng, ["plain", "plain", "scaled", "scaled", "4", "8"])
     step, most = pick(rng, [1, 16, 16]), 40 if is_small else 200
     m, n, k = (int(step * rng.integers(1 + (step == 1), most // step + 1)) for _ in range(3))
-    if loop == "unpack":
+    if unpacks := loop.startswith("unpack"):
         kind, along, k = pick(rng, ["4", "4", "8"]), along and "rows", 32 * int(rng.integers(1, 40))
     if kind == "scaled":
         along = along if is_small or along != "depth" else None
@@ -77,14 +77,14 @@ def draw(rng, loop):
         dtype, of_a, of_b = pick(rng, [E4M3, np.int8]), [(1, depth), (8, depth)], [(depth, n) for n in (1, 16, 24, 128)]
     else:
         dtype, of_a = pick(rng, [np.float16, BF16] + [np.float32] * is_small), [None]
-        of_b = [(None, 1), (16, 1), (6, 1), (32, 4)] if loop != "unpack" else [(None, 1), (128, 1), (64, 1), (32, 4)]
+        of_b = [(None, 1), (16, 1), (6, 1), (32, 4)] if not unpacks else [(None, 1), (128, 1), (64, 1), (32, 4)]
     count, members = int(rng.integers(1, 5)), pick(rng, [1, 1, 2, 2, 3])
     batch = () if along else pick(rng, [(), (), (2,)])
     layouts = LAYOUTS[:4] * 3 + LAYOUTS
     a, x = operand(rng, kind if kind == "scaled" else "plain", (*batch, m, k), dtype, of_a, layouts)
     b_shape = (count, k, n) if along == "rows" else (*pick(rng, [batch, ()]), k, n)
     b_layouts = pick(rng, [layouts, [pick(rng, layouts)]])
-    chance = pick(rng, [0, 1]) if (loop, kind) == ("unpack", "8") else 0.5  # so that all bytes are signed, or none
+    chance = pick(rng, [0, 1]) if unpacks and kind == "8" else 0.5  # so that all bytes are signed, or none
     b, ys = zip(*(operand(rng, kind, b_shape, dtype, of_b, b_layouts, chance) for _ in range(members)), strict=True)
 
     options, ends = {}, None
@@ -121,6 +121,7 @@ def cases():
         *seeds("sm_90", "dot", 10, *emulated),
         *seeds("sm_89", "mma", 10, *emulated),
         *seeds("sm_90", "unpack", 12, *emulated),
+        *seeds("sm_90", "unpack_wgmma", 14, *emulated),
         *seeds("sm_90", "wgmma", 14, *emulated),
         *(case for loop in LOOPS for case in seeds("cuda", loop, 40, pytest.mark.gpu)),
     ]
@@ -132,7 +133,7 @@ def test_a_random_combination_is_right(where, loop, seed):
     options, args, ends, expected = draw(rng, loop)
     is_narrow = len(expected) == 1 and expected[0].ndim > 1 and rng.random() < 0.5
     outs = [np.zeros(each.shape, BF16 if is_narrow else np.float32) for each in expected]
-    layouts = LAYOUTS[:1] * 8 + tuple(each for each in LAYOUTS if loop != "unpack" or "columns" not in each)
+    layouts = LAYOUTS[:1] * 8 + tuple(each for each in LAYOUTS if "unpack" not in loop or "columns" not in each)
     outs = tuple(laid_out(out, pick(rng, layouts)) if out.ndim > 1 else out for out in outs)
     gemm = ops.Gemm(backend=where if where in ("cuda", "opencl") else None, **options)
     for found, wanted in zip(arrays_of(gemm.reference(*args, groups=ends)), expected, strict=True):

@@ -18,6 +18,10 @@ SCHEDULES = {
     "dot": [{"TILE_M": 4, "TILE_N": 8, "TILE_K": 64, "PART_M": 2, "PART_N": 2, "STAGES": 2}, {"SPLIT_K": 2}],
     "mma": [{"STAGES": 3, "TILE_M": 64, "TILE_N": 64}, {"STAGES": 2, "SHARED": "padded", "SPLIT_K": 2, "PACK": "b"}],
     "unpack": [{"TILE_M": 32, "TILE_N": 64, "TILE_K": 256, "STAGES": 3}, {"TILE_K": 128, "STAGES": 2, "SPLIT_K": 2}],
+    "unpack_wgmma": [
+        {"TILE_M": 32, "TILE_N": 64, "TILE_K": 512, "PART_N": 64, "STAGES": 2, "CLUSTER": "k2"},
+        {"TILE_M": 64, "TILE_N": 128, "TILE_K": 128, "STAGES": 2, "CLUSTER": "none", "SPLIT_K": 2},
+    ],
     "wgmma": [
         {"TILE_M": 128, "TILE_N": 128, "STAGES": 2, "CLUSTER": "m", "STORE": "tma", "SWAP": False},
         {"TILE_M": 64, "TILE_N": 48, "STAGES": 3, "CLUSTER": "none", "STORE": "direct", "SPLIT_K": 2},
@@ -27,15 +31,15 @@ SCHEDULES = {
 
 def multiply(loop):
     """Host arrays get allocations of exactly their size, so a read past an edge is seen."""
-    rng = np.random.default_rng(0)
+    rng, unpacks = np.random.default_rng(0), loop.startswith("unpack")
     for (m, n, k), layout in (((136, 200, 328), "rows"), ((131, 77, 203), "columns")):
-        k += -k % 32 * (loop == "unpack")
+        k += -k % 32 * unpacks
         a, b, bias = (values(rng, shape, np.float16) for shape in ((m, k), (k, n), (n,)))
-        b = ops.quantize(b, "int4" if layout == "rows" else "int8", (32, 1)) if loop == "unpack" else b
+        b = ops.quantize(b, "int4" if layout == "rows" else "int8", (32, 1)) if unpacks else b
         for schedule in SCHEDULES[loop]:
             options = {"schedule": {"LOOP": loop, "SPLIT_K": 1, "PACK": "none"} | schedule, "backend": "cuda"}
             got = ops.matmul(laid_out(a, layout), b, epilogue=lambda x, bias: x + bias, operands=[bias], **options)
-            assert_product(got, a, b.dequantize() if loop == "unpack" else b, plus=bias)
+            assert_product(got, a, b.dequantize() if unpacks else b, plus=bias)
 
 
 @pytest.mark.gpu

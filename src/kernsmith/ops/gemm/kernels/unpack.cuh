@@ -22,6 +22,11 @@ constexpr int a_LINE = 2 * TILE_K, b_LINE = TILE_K * WEIGHT_BITS / 8;   // in by
 constexpr int a_BYTES = TILE_M * a_LINE, STAGE_BYTES = a_BYTES + LINES * b_LINE;
 constexpr int TABLE_TILES = TABLE_ENTRIES / (TILE_K / GROUP_K * LINES), TABLE_GROUPS = TABLE_TILES * TILE_K / GROUP_K;
 
+constexpr int RUN = 8, RUN_WORDS = WEIGHT_BITS / 4;  // neighbours along K that are unpacked together
+// Nibbles come most cheaply paired with those four further on. That pays unless a warp has many activations to pair alike.
+constexpr bool PAIRS_APART = WEIGHT_BITS == 4 && 2 * PART_M <= MEMBERS * PART_N;
+
+struct Run { u32 pairs[RUN / 2]; };
 typedef PACKET(u32, 4, 16) Chunk;
 typedef f32 WarpSums[OCTETS / 2][PART_M / 8][4];
 
@@ -119,22 +124,39 @@ INLINE bool fill_table(PARAMETERS, Factors* table, const Work& work, Index k, Fu
   const auto scale = [&](int pass, int member) { return factors_value(ARGUMENTS, &raw[pass], member); };
   const auto zero_point = [&](int pass, int member) { return factors_value(ARGUMENTS, &raw[pass], MEMBERS + member); };
   bool in_pairs = true;
-  UNROLL for (int i = 0; i < PASSES * MEMBERS; ++i) in_pairs &= suits_pairs(scale(i / MEMBERS, i % MEMBERS), zero_point(i / MEMBERS, i % MEMBERS));
+  UNROLL for (int i = 0; i < PASSES * MEMBERS; ++i) in_pairs &= suits<IN_PAIRS>(scale(i / MEMBERS, i % MEMBERS), zero_point(i / MEMBERS, i % MEMBERS));
   in_pairs = __syncthreads_and(in_pairs);  // and now no warp reads the last table
   UNROLL for (int pass = 0; pass < PASSES; ++pass)
     UNROLL for (int member = 0; member < MEMBERS; ++member) {
-      const Factors own = factors_of(scale(pass, member), zero_point(pass, member), in_pairs);
+      const f32 own_scale = scale(pass, member), own_zero = zero_point(pass, member);
+      const Factors own = in_pairs ? factors_of<IN_PAIRS>(own_scale, own_zero) : factors_of<WIDE>(own_scale, own_zero);
       if (COUNT % THREADS == 0 || group(pass) < TABLE_GROUPS)
         table[group(pass) * LINES + member * TILE_N + column(pass)] = group(pass) * GROUP_K < work.end - k ? own : Factors{0, 0};
     }
   return in_pairs;
 }
 
+// Pair i of a run is its weights 2 i and 2 i + 1, or i and i + 4.
+INLINE Stored stored_pair(const u32* words, int i) {
+  if (PAIRS_APART) return {words[0] >> i / 2 * 8 & 15 * TWICE << i % 2 * 4, i % 2 * 4, i % 2 * 4};
+  if (WEIGHT_BITS == 4) return nibbles_at(words[0], i);
+  if (WEIGHTS_FLOAT) return {words[i / 2] >> i % 2 * 16};
+  return {pick_bytes(words[i / 2] ^ SHIFT * 0x01010101u, 0, i % 2 ? 0x4342 : 0x4140)};
+}
+
+// A run of activations, paired as the weights are.
+INLINE Run paired_alike(const u32* words) {
+  Run run;
+  UNROLL for (int i = 0; i < RUN / 2; ++i)
+    run.pairs[i] = PAIRS_APART ? pick_bytes(words[i / 2], words[i / 2 + 2], i % 2 ? 0x7632 : 0x5410) : words[i];
+  return run;
+}
+
 // Where a lane's first activation and weight lie in the tile.
 struct Corner { u32 row, column, k; };
 
 // `meanwhile` runs once the tensor cores have work.
-template <bool IN_PAIRS, class Function>
+template <Method METHOD, class Function>
 INLINE void multiply(WarpSums& sums, const u8* stage, const Factors* table, Corner own, Function meanwhile) {
   constexpr int CHUNK_RUNS = 4 / RUN_WORDS;
   Factors factors[OCTETS];
@@ -145,7 +167,9 @@ INLINE void multiply(WarpSums& sums, const u8* stage, const Factors* table, Corn
       UNROLL for (int j = 0; j < OCTETS; ++j)
         packed[j] = *(const Chunk*)(stage + a_BYTES + b_offset(own.column, own.k / RUN / CHUNK_RUNS + run / CHUNK_RUNS) + octet_line(j) * b_LINE);
     Run weights[OCTETS];
-    UNROLL for (int j = 0; j < OCTETS; ++j) weights[j] = unpacked<IN_PAIRS>(&packed[j].at[run % CHUNK_RUNS * RUN_WORDS], factors[j]);
+    UNROLL for (int j = 0; j < OCTETS; ++j)
+      UNROLL for (int i = 0; i < RUN / 2; ++i)
+        weights[j].pairs[i] = unpacked<METHOD>(stored_pair(&packed[j].at[run % CHUNK_RUNS * RUN_WORDS], i), factors[j]);
     UNROLL for (int i = 0; i < PART_M / 8; ++i) {
       const Chunk chunk = *(const Chunk*)(stage + a_offset(own.row, own.k / RUN + run) + 8 * i * a_LINE);
       const Run x = paired_alike(chunk.at);
@@ -180,8 +204,8 @@ INLINE void sum_tile(PARAMETERS, WarpSums& sums, u8* memory, const Work& work, c
     UNROLL for (int stage = 1; stage < STAGES - 1; ++stage) copy_tile(ARGUMENTS, stages + stage * STAGE_BYTES, work, lines, k + stage * TILE_K);
   });
   while (true) {
-    if (!WEIGHTS_FLOAT && in_pairs) for_tiles_of_table([&](const Factors* factors) { multiply<true>(sums, memory + reading, factors, own, copy_ahead); });
-    else for_tiles_of_table([&](const Factors* factors) { multiply<false>(sums, memory + reading, factors, own, copy_ahead); });
+    if (!WEIGHTS_FLOAT && in_pairs) for_tiles_of_table([&](const Factors* factors) { multiply<IN_PAIRS>(sums, memory + reading, factors, own, copy_ahead); });
+    else for_tiles_of_table([&](const Factors* factors) { multiply<WIDE>(sums, memory + reading, factors, own, copy_ahead); });
     if (k >= work.end) break;
     in_pairs = fill_table(ARGUMENTS, table, work, k, [] {});
   }

@@ -25,12 +25,12 @@ from kernsmith.ops.gemm.loops.loop import (
 from kernsmith.ops.gemm.loops.scheduler import KERNELS
 from kernsmith.ops.gemm.problem import Operator, Problem
 from kernsmith.ops.gemm.schedule import STREAM_K, Schedule
-from kernsmith.ops.generate.fields import Field, Tensor, constant, stacked
+from kernsmith.ops.generate.fields import Field, Labels, Tensor, constant, stacked
 from kernsmith.ops.generate.program import CodegenContext, Program, generation
 from kernsmith.ops.generate.views import View, widest_vector
 from kernsmith.ops.trace.c_code import F32, Kind
 
-_HALVES = {"float16": "f16", "bfloat16": "bf16"}
+HALVES = {"float16": "f16", "bfloat16": "bf16"}
 _LANE_K, _STEP_K = 32, 128  # how much of a tile's depth a lane takes, and a warp
 _CHUNK_BYTES = 16
 _PREFETCH_BYTES = 1 << 16  # of a block's weights
@@ -58,7 +58,7 @@ class Unpack(MainLoop):
     has_stream_k = False
 
     def limits(self, operator: Operator, device: DeviceInfo) -> LoopLimits | None:
-        if not operator.weight_bits or operator.a.dtype.name not in _HALVES or generation(device) < 80:
+        if not operator.weight_bits or operator.a.dtype.name not in HALVES or generation(device) < 80:
             return None
         members, lines = operator.members, f"TILE_N * {operator.members}"
         values = {"TILE_M": (8, 16, 32, 64, 128), "TILE_N": (16, 32, 64, 128, 256), "TILE_K": (128, 256, 512, 1024)}
@@ -128,36 +128,44 @@ class Unpack(MainLoop):
     def launch(self, problem: Problem, schedule: Schedule, context: CodegenContext) -> Launch:
         operator, scheduler = problem.operator, self.scheduler(problem, schedule, context.device)
         program, (a_lanes, b_lanes) = start_program(scheduler, schedule, context), self.owners(schedule)
-        half, stored = _HALVES[operator.a.dtype.name], problem.weights[0].stored.kind.dtype
-        program.define(HALF=f'"{half}"', IS_BFLOAT=half == "bf16", WEIGHT_BITS=operator.weight_bits)
-        program.define(WEIGHTS_SIGNED=stored == np.int8, WEIGHTS_FLOAT=stored.name.startswith("float"))
-        program.define(HAS_ZEROS=any(each.zeros for each in problem.weights))
         program.define(TILE_M=schedule.tile_m, TILE_N=schedule.tile_n, PART_M=schedule.part_m, PART_N=schedule.part_n)
         program.define(a_LANES=a_lanes, a_PART=schedule.tile_m // a_lanes, b_LANES=b_lanes, b_PART=_NEIGHBOURS)
-        program.define(GROUP_K=math.gcd(_group_depth(problem), schedule.tile_k))
         program.define(TABLE_ENTRIES=parsed(_TABLE_ENTRIES)(schedule.config))
         step_bytes = schedule.tile_n * operator.members * _STEP_K * operator.weight_bits // 8
         program.sizes(prefetch_depth=_PREFETCH_BYTES // step_bytes * _STEP_K)
         print_depth(program, problem.extents, problem.size(problem.depth), schedule.tile_k)
         _print_operands(program, problem)
+        print_factors(program, problem, schedule.tile_k)
         print_result(program, problem, result_view(problem, False, _NEIGHBOURS))
         threads, shared_bytes = self.resources(operator, schedule, context.device)
         per_sm = self.blocks_per_sm(operator, schedule, context.device)
         return program.launch(KERNELS / "unpack.cuh", scheduler.units, threads, shared_bytes, per_sm)
 
 
-def _print_operands(program: Program, problem: Problem) -> None:
-    """Prints the readers of A, of B's bytes, and of `factors`: each member's scale, and then each one's zero point."""
-    weights, operator = problem.weights, problem.operator
-    in_bytes = stacked([Field((replace(each.stored, blocks={}),)) for each in weights])
+def print_factors(program: Program, problem: Problem, depth: int) -> None:
+    """Prints what `weights.cuh` needs, for stretches of K that start at multiples of `depth`.
+
+    The reader `factors` gives each member's scale, and then each one's zero point.
+    """
+    weights, half = problem.weights, HALVES[problem.operator.a.dtype.name]
+    stored = weights[0].stored.kind.dtype
+    program.define(HALF=f'"{half}"', IS_BFLOAT=half == "bf16", WEIGHT_BITS=problem.operator.weight_bits)
+    program.define(WEIGHTS_SIGNED=stored == np.int8, WEIGHTS_FLOAT=stored.name.startswith("float"))
+    program.define(HAS_ZEROS=any(each.zeros for each in weights), GROUP_K=math.gcd(_group_depth(problem), depth))
     factors = stacked([*(each.scales for each in weights), *(each.zeros or constant(0) for each in weights)])
-    for name, field, outer, element in (
-        ("a", problem.a, problem.rows, operator.a),
-        ("b", in_bytes, problem.columns, weights[0].stored.kind),
-        ("factors", factors, problem.columns, Kind(F32)),
-    ):
-        groups = {"batch": problem.batch, "outer": outer, "depth": problem.depth}
-        View(name, field, groups, "depth", 1, problem.extents, operator.real).print_reader(program, element)
+    _print_reader(program, problem, "factors", factors, problem.columns, Kind(F32))
+
+
+def _print_operands(program: Program, problem: Problem) -> None:
+    """Prints the readers of A, and of B's bytes."""
+    in_bytes = stacked([Field((replace(each.stored, blocks={}),)) for each in problem.weights])
+    _print_reader(program, problem, "a", problem.a, problem.rows, problem.operator.a)
+    _print_reader(program, problem, "b", in_bytes, problem.columns, problem.weights[0].stored.kind)
+
+
+def _print_reader(program: Program, problem: Problem, name: str, field: Field, outer: Labels, element: Kind) -> None:
+    groups = {"batch": problem.batch, "outer": outer, "depth": problem.depth}
+    View(name, field, groups, "depth", 1, problem.extents, problem.operator.real).print_reader(program, element)
 
 
 def _group_depth(problem: Problem) -> int:
