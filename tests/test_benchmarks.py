@@ -35,6 +35,24 @@ def test_saved_gemm_results_make_a_chart_and_show_a_regression(tmp_path):
     assert (done.returncode, done.stdout.count("REGRESSION")) == (1, 1)
 
 
+@pytest.mark.system
+def test_a_further_peer_is_raced_only_if_it_can_be_imported_and_is_right(monkeypatch):
+    torch = pytest.importorskip("torch")
+    monkeypatch.syspath_prepend(BENCHMARKS)
+    specialists, works = map(importlib.import_module, ("gemm_specialists", "gemm_works"))
+    work = works.Work("doubling", 4, lambda: [torch.ones(4)], abs, {"first": lambda x: 2 * x}, abs, 1e-3)
+
+    def with_peer(module, factor):
+        return specialists._with_peer("further", module, lambda _, x: (lambda x: factor * x, factor * x), work)
+
+    assert with_peer("no_such_library", 2) is work
+    raced = with_peer("math", 2)
+    assert list(raced.peers) == ["first", "further"]
+    assert raced.peers["further"](*raced.inputs()).tolist() == [2] * 4
+    with pytest.raises(SystemExit, match="further differs"):
+        with_peer("math", 3).inputs()
+
+
 def test_the_front_benchmark_scores_both_searches_and_draws_the_front(tmp_path):
     grid = [{"x": x, "y": y, "time": x * (1 + abs(y - 9)), "error": 10.0**-x} for x in range(1, 7) for y in range(40)]
     recording, chart = write_cache(tmp_path / "cache.json", grid, "xy", kernel_name="sum<a & b>"), tmp_path / "f.svg"
