@@ -42,9 +42,6 @@ INSTRUCTIONS = {
     r"lop3\.b32": "put($=0, look_up_bits($1...))",
     r"prmt\.b32": "put($=0, permute_bytes($1...))",
     rf"ld{_SHARED}\.([usf]\d+)": "put($=0, *(<1>*)from_shared($1))",
-    rf"ld{_SHARED}\.v4\.u32": "load_words($&0, (u64)from_shared($1))",
-    rf"st\.async{_SHARED}\.mbarrier::complete_tx::bytes\.v4\.f32": "store_words((u64)from_shared($0), $&1); "
-    "mbarrier_update($2, -16, 0)",
     rf"st{_SHARED}\.([usf]\d+)": "*(<1>*)from_shared($0) = as<<1>>($1)",
     r"st\.global\.cg\.v4\.u32": "store_words($0, $&1)",
     r"ld\.global\.cg\.v4\.u32": "load_words($&0, $1)",
@@ -64,6 +61,8 @@ INSTRUCTIONS = {
     rf"mbarrier\.arrive\.expect_tx{_ORDERING}{_SHARED}\.b64": "mbarrier_update($1, $2)",
     rf"mbarrier\.expect_tx{_ORDERING}{_SHARED}\.b64": "mbarrier_update($0, $1, 0)",
     rf"mbarrier\.try_wait\.parity{_ORDERING}{_SHARED}\.b64": "put($=0, mbarrier_wait($1, $2))",
+    rf"st\.async{_SHARED}\.mbarrier::complete_tx::bytes\.v4\.f32": "store_words((u64)from_shared($0), $&1); "
+    "mbarrier_update($2, -16, 0)",
     rf"fence\.proxy\.async(?:{_SHARED})?": "fence_proxy()",
     rf"cp\.async\.c[ag]{_SHARED}\.global(?:\.L2::\d+B)?": "copy_async($0...)",
     r"cp\.async\.commit_group": "commit_copies()",
@@ -74,6 +73,7 @@ INSTRUCTIONS = {
     rf"cp\.async\.bulk\.tensor\.\dd\.global{_SHARED}\.bulk_group": "store_box($0, $&1, $2)",
     r"cp\.async\.bulk\.commit_group": "commit_stores()",
     r"cp\.async\.bulk\.wait_group(\.read)?": 'await_stores($0, *"<1>")',
+    rf"ld{_SHARED}\.v4\.u32": "load_words($&0, (u64)from_shared($1))",
     rf"ldmatrix\.sync\.aligned\.m8n8\.x[124](\.trans)?{_SHARED}\.b16": 'move_matrices(false, *"<1>", $1, $&0)',
     rf"stmatrix\.sync\.aligned\.m8n8\.x[124](\.trans)?{_SHARED}\.b16": 'move_matrices(true, *"<1>", $0, $&1)',
     r"mma\.sync\.aligned\.m(8|16)n8k(4|8|16|32)\.row\.col\.(f32|f64|s32)\.(\w+)\.(\w+)\.\3": "mma(<1>, <2>, "
