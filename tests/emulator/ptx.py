@@ -48,11 +48,12 @@ INSTRUCTIONS = {
     r"atom\.acq_rel\.gpu\.global\.add\.u32": "put($=0, (*(u32*)$1 += $2) - $2)",
     r"fence\.acq_rel\.gpu": "",
     r"mapa\.shared::cluster\.u32": "put($=0, $1 % (1 << 24) | $2 << 24)",
-    r"prefetch\..*|griddepcontrol\.launch_dependents|fence\.mbarrier_init\.release\.cluster": "",
+    r"(?:cp\.async\.bulk\.)?prefetch\..*|griddepcontrol\.launch_dependents|fence\.mbarrier_init\.release\.cluster": "",
     r"griddepcontrol\.wait": "await_earlier_launches()",
     r"setmaxnreg\.(?:inc|dec)\.sync\.aligned\.u32": 'sync_warp(~0u, "setmaxnreg")',
     r"elect\.sync": 'sync_warp($2, "elect"); put($=0, __builtin_ctz($2)); put($=1, lane() == __builtin_ctz($2))',
     r"bar(?:rier)?(?:\.cta)?\.sync(?:\.aligned)?": "barrier(true, $0...)",
+    r"bar\.red\.and\.pred": "put($=0, all_at_barrier($3, $1, $2))",
     r"bar(?:rier)?(?:\.cta)?\.arrive(?:\.aligned)?": "barrier(false, $0...)",
     rf"barrier\.cluster\.(arrive|wait){_ORDERING}(?:\.aligned)?": "cluster_<1>()",
     rf"mbarrier\.init{_SHARED}\.b64": "mbarrier_init($0, $1)",
@@ -60,6 +61,8 @@ INSTRUCTIONS = {
     rf"mbarrier\.arrive\.expect_tx{_ORDERING}{_SHARED}\.b64": "mbarrier_update($1, $2)",
     rf"mbarrier\.expect_tx{_ORDERING}{_SHARED}\.b64": "mbarrier_update($0, $1, 0)",
     rf"mbarrier\.try_wait\.parity{_ORDERING}{_SHARED}\.b64": "put($=0, mbarrier_wait($1, $2))",
+    rf"st\.async{_SHARED}\.mbarrier::complete_tx::bytes\.v4\.f32": "store_words((u64)from_shared($0), $&1); "
+    "mbarrier_update($2, -16, 0)",
     rf"fence\.proxy\.async(?:{_SHARED})?": "fence_proxy()",
     rf"cp\.async\.c[ag]{_SHARED}\.global(?:\.L2::\d+B)?": "copy_async($0...)",
     r"cp\.async\.commit_group": "commit_copies()",
@@ -70,12 +73,15 @@ INSTRUCTIONS = {
     rf"cp\.async\.bulk\.tensor\.\dd\.global{_SHARED}\.bulk_group": "store_box($0, $&1, $2)",
     r"cp\.async\.bulk\.commit_group": "commit_stores()",
     r"cp\.async\.bulk\.wait_group(\.read)?": 'await_stores($0, *"<1>")',
+    rf"ld{_SHARED}\.v4\.u32": "load_words($&0, (u64)from_shared($1))",
     rf"ldmatrix\.sync\.aligned\.m8n8\.x[124](\.trans)?{_SHARED}\.b16": 'move_matrices(false, *"<1>", $1, $&0)',
     rf"stmatrix\.sync\.aligned\.m8n8\.x[124](\.trans)?{_SHARED}\.b16": 'move_matrices(true, *"<1>", $0, $&1)',
     r"mma\.sync\.aligned\.m(8|16)n8k(4|8|16|32)\.row\.col\.(f32|f64|s32)\.(\w+)\.(\w+)\.\3": "mma(<1>, <2>, "
     "<3:type>, <4:type>, <5:type>, $&)",
     r"wgmma\.mma_async\.sync\.aligned\.m64n(\d+)k\d+\.(f32|s32)\.(\w+)\.(\w+)": "wgmma(<1>, "
     "<2:type>, <3:type>, <4:type>, $&0, $1...)",
+    r"wgmma\.mma_async\.sync\.aligned\.m64n(\d+)k16\.f32\.(\w+)\.\2 from registers": "wgmma_from_registers(<1>, "
+    "<2:type>, $&)",
     r"wgmma\.fence\.sync\.aligned": "fence_products()",
     r"wgmma\.commit_group\.sync\.aligned": "commit_products()",
     r"wgmma\.wait_group\.sync\.aligned": "await_products($0)",
@@ -147,6 +153,8 @@ def _instruction(opcode, operands):
     opcode = re.sub(r"\.b(16|32|64)$", r".u\1", opcode) if re.match(r"(and|x?or|setp|ld|st)\.", opcode) else opcode
     if opcode.startswith("mov.") and any(isinstance(each, list) for each in operands):
         return _move_parts(int(opcode[5:]), *operands)
+    if opcode.startswith("wgmma.mma_async") and isinstance(operands[1], list):
+        opcode += " from registers"
     found = next(filter(None, (re.fullmatch(pattern, opcode) for pattern in INSTRUCTIONS)), None)
     if not found:
         raise EmulationError(f"the instruction {opcode} is not emulated: add it to {__file__}")
