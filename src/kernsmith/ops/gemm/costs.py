@@ -24,6 +24,7 @@ class CommonCosts(NamedTuple):
     finish_traffic: float  # times the partial sums' bytes
     stream: float  # for stream-K to zero its counts
     stream_byte: float  # and for each of a tile's sums, to leave it and add it up
+    stream_step: float  # the share that it adds to every step, since it takes registers
     stream_traffic: float  # the share more that it reads, since its blocks are at different places along K
     instruction: float  # of the epilogue, for one element
     beside: float  # the share of those that a second block on the multiprocessor hides

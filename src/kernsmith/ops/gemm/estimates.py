@@ -150,7 +150,8 @@ class CostModel:
         stored = np.minimum(m / t.m, 1) * np.minimum(n / t.n, 1)
         load = Workload((a, b), (m, n), occupied, np.minimum(turns, t.per_sm))
         steps = waves * np.ceil(depth / splits) * self._loop.step_cycles(self._operator, t, load, costs)
-        busy = steps + self._loop.tile_cycles(t, Storing(d, is_split, turns, stored), costs)
+        steps = steps * (1 + streams * c.stream_step)
+        busy = steps + self._loop.tile_cycles(t, Storing(d, is_split, turns, stored, steps), costs)
         epilogue = c.instruction * self._instructions * t.m * t.n * stored * ~is_split
         hidden = np.minimum(epilogue * (turns - 1), steps) * (t.pingpong + c.beside * (t.per_sm > 1))
         busy = busy + turns * epilogue - hidden
@@ -174,5 +175,5 @@ class CostModel:
         if self._loop.emulates(self._operator):
             total = total + c.finish + 2 * partials / splits / bandwidth
         is_too_fine = is_split & ((blocks > 4 * self._units) | (depth < 2 * splits))
-        is_futile = streams & ((4 * blocks < self._units) | (depth < 8) | (waves == turns))
+        is_futile = streams & ((4 * blocks < self._units) | (turns > 8) | (depth < 8) | (waves == turns))
         return np.where(is_too_fine | is_futile, np.inf, total)

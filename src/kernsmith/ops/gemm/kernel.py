@@ -131,7 +131,8 @@ class GemmSpec(OpSpec):
         """The presets of a loop and `more`, each with its estimate. By default, those of any loop that may be best."""
         operator, device, loops = self.problem.operator, self.device, [loop] if loop else self._likely_loops()
         presets = [preset for each in loops for preset in spaces.presets(each, operator, device)]
-        shapes = [s for s in dict.fromkeys([*more, *presets]) if not (s.swap and self.problem.needs_main_loop)]
+        may_swap = spaces.is_worth_swapping(self.problem)
+        shapes = [s for s in dict.fromkeys([*more, *presets]) if may_swap or not s.swap]
         if device.kind != "gpu" or not has_main_loop(self.problem) or not self.problem.sizes["k"]:
             return [CycleEstimate(1.0, shapes[0])]  # a neighbour's, or else the first preset
         return estimates.ranked(self.problem, device, shapes)

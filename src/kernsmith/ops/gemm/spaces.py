@@ -16,7 +16,7 @@ from kernsmith.space import Space
 
 _IDLE = IDLE.config
 _OF_A_LOOP = [name for name in _IDLE if name not in ("LOOP", "ORDER", *COMMON)]  # each loop has its own values
-_MOST_SPLITS = 4096
+_MOST_SPLITS, _MOST_SWAPPED_ROWS = 4096, 2048
 
 
 def loops_for(problem: Problem, device: DeviceInfo) -> dict[str, LoopLimits]:
@@ -88,13 +88,23 @@ def space_for(problem: Problem, device: DeviceInfo, orders: Mapping[str, Any], f
     return Space(values).where(rules, _fitting(problem, device))
 
 
+def is_worth_swapping(problem: Problem) -> bool:
+    """A swapped tile's width can fit few rows closely. With many, that gains less than its slower stores lose."""
+    return not problem.needs_main_loop and _stored_sizes(problem)["m"] <= _MOST_SWAPPED_ROWS
+
+
+def _stored_sizes(problem: Problem) -> dict[str, int]:
+    """The sizes, with N as the direction in which the result is contiguous."""
+    return problem.transposed().sizes if problem.lies_along_rows else problem.sizes
+
+
 def _fitting(problem: Problem, device: DeviceInfo) -> list[str]:
-    sizes = problem.transposed().sizes if problem.lies_along_rows else problem.sizes
+    sizes = _stored_sizes(problem)
     m, n = f"({sizes['n']} if SWAP else {sizes['m']})", f"({sizes['m']} if SWAP else {sizes['n']})"
     tiles = f"{sizes['batch']} * ceil_div({m}, TILE_M) * ceil_div({n}, TILE_N)"
     return [
         f"TILE_M <= max(2 * {m}, 64) and TILE_N <= max(2 * {n}, 64)",
-        f"not SWAP or {sizes['m']} <= 256",
+        f"not SWAP or {is_worth_swapping(problem)}",
         f"SPLIT_K != {STREAM_K} or ({device.compute_units} <= 4 * {tiles} <= {32 * device.compute_units})",
         f"SPLIT_K != {STREAM_K} or 8 * TILE_K <= {sizes['k']}",
         f"SPLIT_K <= 1 or ({tiles} * SPLIT_K <= {4 * device.compute_units} and 2 * SPLIT_K * TILE_K <= {sizes['k']})",

@@ -100,6 +100,7 @@ class Storing:
     is_split: Array
     turns: Array  # how many tiles a multiprocessor takes
     stored: Array  # the share of a tile that lies within the result
+    multiplying: Array  # the cycles of its products, behind which storing may hide
 
 
 def slowest(*cycles: Any, sharpness: float) -> Array:

@@ -204,8 +204,10 @@ class Wgmma(MainLoop):
         is_cramped = t.part_m * t.n // 128 > np.where(t.m == 3 * t.part_m, 64, 160)  # so operands would be spilled
         alone = alone * np.where(is_cramped & ~is_split & (not result.is_plain), c.spilling, 1) * storing.stored
         in_turn = np.where(t.per_sm > 1, 1 + c.unhidden * (turns - 1), turns)
-        taking_turns = (c.tile + alone) * (1 + c.unhidden_turn * (turns - 1))
-        return np.asarray(np.where(t.pingpong, taking_turns, turns * c.tile + alone * in_turn))
+        hidden = t.pingpong * np.minimum(
+            (c.tile + alone) * (1 - c.unhidden_turn) * (turns - 1), storing.multiplying / 4
+        )
+        return np.asarray(turns * c.tile + alone * in_turn - hidden)
 
     def start_cycles(self, t: Tilings, costs: Costs) -> Array:
         return np.asarray(costs.wgmma.pairing * (t.along_m * t.along_n - 1) + costs.wgmma.alone * (t.per_sm == 1))
