@@ -54,6 +54,17 @@ def test_an_order_of_ones_own_joins_the_space_and_a_false_one_is_refused():
         kernel.using(ORDER="lossy")(*kernel.args)
 
 
+@pytest.mark.parametrize(
+    ("m", "n", "k", "dtype"), [(7, 15, 0, np.float32), (25, 37, 997, np.float64), (1, 300, 300, BF16), (9, 9, 9, E4M3)]
+)
+def test_the_default_lies_in_the_space(m, n, k, dtype):
+    a, b, gemm = np.empty((m, k), dtype), np.empty((k, n), dtype), ops.Gemm(epilogue=lambda x: ops.sum(x, axis=-1))
+    reducing = kernel_for("sm_90", gemm, a, b, out=np.empty(m, np.float32))
+    plain = kernel_for("sm_90", ops.Gemm(), a, b, out=np.empty((m, n), dtype))
+    assert reducing.default in reducing.space
+    assert plain.default in plain.space
+
+
 @pytest.mark.system
 def test_bytes_are_packed_from_rows_of_odd_length():
     rng = np.random.default_rng(0)

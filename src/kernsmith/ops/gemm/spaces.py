@@ -69,10 +69,10 @@ def common_values(problem: Problem) -> dict[str, tuple[Any, ...]]:
     return values
 
 
-def space_for(problem: Problem, device: DeviceInfo, orders: Mapping[str, Any], fallback: Schedule) -> Space:
-    """The schedules worth trying: no tile far larger than the matrix, and no split if the device is full already."""
+def space_for(problem: Problem, device: DeviceInfo, orders: Mapping[str, Any], default: Schedule) -> Space:
+    """The default, and the schedules worth trying: no tile far larger than the matrix, and no needless split."""
     if not has_main_loop(problem):
-        return Space({name: [value] for name, value in fallback.config.items()})
+        return Space({name: [value] for name, value in default.config.items()})
     loops = {name: own for name, own in loops_for(problem, device).items() if LOOPS[name].suits(problem)}
     values: dict[str, Any] = {"LOOP": list(loops)}
     for name in _OF_A_LOOP:
@@ -85,7 +85,15 @@ def space_for(problem: Problem, device: DeviceInfo, orders: Mapping[str, Any], f
     for loop, limits in loops.items():
         own = [f"{name} in {tuple(limits.values.get(name, [_IDLE[name]]))}" for name in _OF_A_LOOP]
         rules += [f"LOOP != {loop!r} or ({rule})" for rule in (*own, *_rules(limits, device))]
-    return Space(values).where(rules, _fitting(problem, device))
+    return Space(values).where(rules, [_admitting(default, rule) for rule in _fitting(problem, device)])
+
+
+def _admitting(schedule: Schedule, rule: str) -> str:
+    """The rule, with an exception for this schedule's values if it needs one."""
+    config, expression = schedule.config, parsed(rule)
+    if expression(config):
+        return rule
+    return f"({rule}) or ({' and '.join(f'{name} == {config[name]!r}' for name in expression.names)})"
 
 
 def is_worth_swapping(problem: Problem) -> bool:
