@@ -119,7 +119,7 @@ def test_complex_halves_in_two_arrays_are_multiplied(device, loop):
 def test_emulation_combines_with_groups_a_stack_and_a_reduction(device, loop, dtype):
     rng = np.random.default_rng(0)
     a, b, ends = values(rng, (90, 50), dtype), values(rng, (2, 3, 50, 70), dtype), np.array([19, 19, 85], np.int32)
-    a[30, 7] *= 1e-38  # so that its tiles are summed again
+    a[30] *= 1e-38  # so that its tiles are summed again
     gemm = ops.Gemm(emulate=True, epilogue=lambda x, y: (x - y, ops.sum(y, axis=-1)))
     out = np.zeros((90, 70), dtype), np.zeros(90, dtype)
     difference, total = run(device, loop, gemm, a, ops.Stack(*b), out=out, groups=ends)
@@ -136,6 +136,7 @@ def hard_data(rng, kind):
         "positive": (abs(a), abs(b)),
         "wide": (a * 2.0 ** rng.integers(-40, 40, a.shape), b * 2.0 ** rng.integers(-40, 40, b.shape)),
         "opposed": (a * along_k, b / along_k[:, None]),
+        "barely opposed": (a * (steps := 2.0 ** rng.integers(-12, 12, 512)), b / steps[:, None]),
         "subnormal": (a * 2.0**-135, b * 2.0**110),
         "underflowing": (a * 2.0**-70, b * 2.0**-70),
         "greatest": (np.sign(a) * np.finfo(np.float32).max, b * 2.0**-90),
@@ -144,7 +145,10 @@ def hard_data(rng, kind):
 
 
 @on_each_loop
-@pytest.mark.parametrize("kind", ["normal", "positive", "wide", "opposed", "subnormal", "underflowing", "greatest"])
+@pytest.mark.parametrize(
+    "kind",
+    ["normal", "positive", "wide", "opposed", "barely opposed", "subnormal", "underflowing", "greatest"],
+)
 def test_emulation_errs_at_most_twice_as_much_as_float32(device, loop, kind):
     a, b = hard_data(np.random.default_rng(0), kind)
     emulated = run(device, loop, ops.Gemm(emulate=True), a, b, out=np.zeros((70, 70), np.float32))
@@ -169,14 +173,27 @@ def test_emulation_keeps_infinities_and_nans_where_float32_has_them(device, loop
 
 
 @on_each_loop
-def test_only_tiles_that_the_parts_cannot_hold_are_summed_again(device, loop):
+def test_only_a_tile_in_which_lost_digits_would_show_is_summed_again(device, loop):
     a, b = hard_data(np.random.default_rng(0), "normal")
-    a[:, 0], gemm = 0, ops.Gemm(emulate=True)
+    a[:, 0], b[1:, 69], gemm = 0, 0, ops.Gemm(emulate=True)  # the last column's sums are zeros, which are sound
     usual = run(device, loop, gemm, a, b, out=np.zeros((70, 70), np.float32))
-    a[69, 0] = 1e-40
+    a[69, 0] = 1e-30
     mixed = run(device, loop, gemm, a, b, out=np.zeros_like(usual))
-    assert np.array_equal(mixed[:64], usual[:64])
-    assert (mixed[64:] != usual[64:]).mean() > 0.5
+    assert mixed[69, 69] == a[69, 0] * b[0, 69]
+    assert (mixed[64:, 64:] != usual[64:, 64:]).mean() > 0.5
+    mixed[64:, 64:] = usual[64:, 64:]
+    assert np.array_equal(mixed, usual)
+
+
+@on_each_loop
+def test_lines_of_any_magnitude_stay_on_tensor_cores(device, loop):
+    """Scaling by powers of two is exact, so the bits are the same only if no tile is summed again."""
+    rng, gemm = np.random.default_rng(0), ops.Gemm(emulate=True)
+    a, b = hard_data(rng, "normal")
+    of_rows, of_columns = (np.float32(2) ** rng.integers(-40, 40, shape).astype(np.float32) for shape in ((70, 1), 70))
+    usual = run(device, loop, gemm, a, b, out=np.zeros((70, 70), np.float32))
+    scaled = run(device, loop, gemm, a * of_rows, b * of_columns, out=np.zeros_like(usual))
+    np.testing.assert_array_equal(scaled, usual * of_rows * of_columns)
 
 
 @pytest.mark.parametrize(

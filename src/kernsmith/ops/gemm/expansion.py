@@ -2,9 +2,8 @@
 
 A complex product is a real one of twice the depth, with a stack of two: one member for each part of the result.
 
-An emulated float32 is three bfloat16 parts, each the rounded rest of those before. Six of their nine products reach
-float32's digits, so the depth grows sixfold. What the parts cannot hold turns a sum into NaN, and the `fma` loop, which
-runs afterwards to apply the epilogue, sums such a tile again in float32.
+An emulated float32 is two float16 parts: its rounded value, and the rounded rest. Three of their four products reach
+float32's digits, so the depth grows threefold. `emulation.py` first scales the operands into float16's range.
 """
 
 import functools
@@ -15,17 +14,20 @@ from typing import Any
 
 from kernsmith.core import dtypes
 from kernsmith.ops.gemm.descriptor import MOST_MEMBERS
-from kernsmith.ops.gemm.outputs import Output
 from kernsmith.ops.gemm.problem import Operator, Problem
 from kernsmith.ops.gemm.semirings import PLUS_TIMES
-from kernsmith.ops.generate.fields import Coordinate, Field, Workspaces, combined, stacked
-from kernsmith.ops.trace.c_code import Kind
+from kernsmith.ops.generate.fields import Coordinate, Field, combined, stacked
+from kernsmith.ops.trace.c_code import F32, Kind
 from kernsmith.ops.trace.pairs import Complex
 from kernsmith.ops.trace.symbolic import cast, where
 
 _PART, _TERM = "complex part", "emulated term"  # labels of the depth
-#: The parts of A and B in each term. The least come first, so that they are rounded while the sum is small.
-_TERMS = ((2, 0), (1, 1), (0, 2), (1, 0), (0, 1), (0, 0))
+#: A's rest by B's value, A's value by B's rest, and both values. The least come first, while the sum is small.
+TERMS = 3
+#: A rest is about 2^-12 of its value. Lifting it, and lowering its partner, keeps both as far from underflow.
+_LIFT = 2.0**6
+#: The parts hold all the digits of a scaled element from the first of these up. One below it errs by about the second.
+LEAST_WHOLE, LOST = 2.0**-7, 2.0**-31
 _LEAST = 2.0**-102  # below this, a number's last digits are subnormal
 
 
@@ -35,7 +37,7 @@ def expanded_operator(operator: Operator) -> Operator:
         element, total = Kind(operator.a.dtype), Kind(operator.sum.dtype)
         operator = replace(operator, a=element, b=element, sum=total, members=2 * operator.members)
     if operator.is_real_product and operator.float32 == "emulate":
-        part = Kind(dtypes.named("bfloat16"))
+        part = Kind(dtypes.named("float16"))
         operator = replace(operator, a=part, b=part)
     return operator
 
@@ -54,7 +56,7 @@ def expanded(problem: Problem) -> Problem:
     if operator.float32 == "emulate" and operator.is_real_product:
         a = _along(_TERM, problem.a, functools.partial(_emulated_part, 0))
         b = [_along(_TERM, member, functools.partial(_emulated_part, 1)) for member in problem.b.members]
-        problem = _deepened(problem, _TERM, len(_TERMS), a, b)
+        problem = _deepened(problem, _TERM, TERMS, a, b)
     return replace(problem, operator=operator)
 
 
@@ -71,23 +73,15 @@ def with_sums_joined(problem: Problem) -> Problem:
     return replace(problem, outputs=tuple(outputs))
 
 
-def in_two_steps(problem: Problem, workspaces: Workspaces) -> tuple[Problem, Problem]:
-    """An emulated product as one that stores its bare sums, and one that starts from those."""
-    operator, rest = problem.operator, (*problem.rows, *(label for label in problem.batch if label in problem.out))
-    sums = [
-        workspaces.dense(operator.sum, problem.columns, rest, problem.extents, padded=True)
-        for _ in range(operator.members)
-    ]
-    outputs = tuple(Output(functools.partial(_nth, number), (each,)) for number, each in enumerate(sums))
-    given = stacked([Field((each,)) for each in sums])
-    return replace(problem, operands=(), outputs=outputs), replace(problem, given_sums=given)
-
-
 def can_use(total: Any) -> Any:
-    """Whether an emulated sum is as good as float32's. Tensor cores truncate, which shows where sums underflow."""
+    """Whether an emulated sum is as good as float32's, which rounds in its own way where sums underflow."""
     if isinstance(total, Complex):
         return can_use(total.first) & can_use(total.second)
-    return (abs(total) < math.inf) & _has_normal_digits(total)
+    return (abs(total) < math.inf) & has_normal_digits(total)
+
+
+def has_normal_digits(value: Any) -> Any:
+    return (abs(value) >= _LEAST) | (value == 0)
 
 
 def _is_complex(operator: Operator) -> bool:
@@ -119,17 +113,6 @@ def _for_imaginary(value: Any, part: Any) -> Any:
 
 
 def _emulated_part(side: int, value: Any, term: Any) -> Any:
-    """It is rounded to bfloat16 as it is stored. The rest of an infinity is NaN."""
-    bfloat16 = dtypes.named("bfloat16")
-    number = sum(parts[side] << 2 * place for place, parts in enumerate(_TERMS)) >> 2 * term & 3
-    rest = value - cast(value, bfloat16)
-    last = where(_has_normal_digits(value), rest - cast(rest, bfloat16), math.nan)
-    return where(number == 0, value, where(number == 1, rest, last))
-
-
-def _has_normal_digits(value: Any) -> Any:
-    return (abs(value) >= _LEAST) | (value == 0)
-
-
-def _nth(number: int, *values: Any) -> Any:
-    return values[number]
+    """It is rounded to float16 as it is stored. The rest of an infinity is NaN."""
+    rounded = cast(cast(value, dtypes.named("float16")), F32)
+    return where(term == 2, rounded, where(term == side, (value - rounded) * _LIFT, rounded * (1 / _LIFT)))

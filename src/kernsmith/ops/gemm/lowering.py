@@ -9,7 +9,8 @@ from typing import Any
 from kernsmith.backends.plan import Launch, Plan
 from kernsmith.core.expression import ceil_div
 from kernsmith.errors import LaunchError
-from kernsmith.ops.gemm.expansion import in_two_steps, with_sums_joined
+from kernsmith.ops.gemm.emulation import in_steps
+from kernsmith.ops.gemm.expansion import with_sums_joined
 from kernsmith.ops.gemm.finishing import AS_IT_IS, StagedOutput, of_no_values, through_float32, through_totals
 from kernsmith.ops.gemm.loops import LOOPS
 from kernsmith.ops.gemm.loops.fma import held
@@ -21,8 +22,9 @@ from kernsmith.ops.generate.fields import Field, Labels, Tensor, Workspaces, com
 from kernsmith.ops.generate.passes import Pass
 from kernsmith.ops.generate.program import CodegenContext
 
-#: For the `fma` loop that follows an emulated product. It seldom multiplies, so it suits any type and stack.
-_AFTER_EMULATION = Schedule("fma", 64, 64, 8, 4, 4, 2)
+#: For the `fma` loop that follows an emulated product. The few tiles that it sums again keep all else waiting, so they
+#: are small and take long steps.
+_AFTER_EMULATION = Schedule("fma", 32, 32, 32, 2, 4, 2)
 
 
 def has_main_loop(problem: Problem) -> bool:
@@ -44,8 +46,9 @@ def make_plan(problem: Problem, schedule: Schedule, context: CodegenContext) -> 
         problem, _, after = _staged(problem, workspaces)
         return Plan(launches([_elementwise(problem), *after]), workspaces.nbytes, strided=True)
     if LOOPS[schedule.loop].emulates(problem.operator):
-        first, second = in_two_steps(arranged(problem, _AFTER_EMULATION), workspaces)
-        steps = _tiled(first, schedule, context, workspaces) + _tiled(second, _AFTER_EMULATION, context, workspaces)
+        measuring, first, second = in_steps(arranged(problem, _AFTER_EMULATION), context, workspaces)
+        steps = [*measuring, *_tiled(first, schedule, context, workspaces)]
+        steps += _tiled(second, _AFTER_EMULATION, context, workspaces)
     else:
         steps = _tiled(problem, schedule, context, workspaces)
     return Plan(launches(steps), workspaces.nbytes, strided=True)
