@@ -38,10 +38,10 @@ class Family(NamedTuple):
 
 FAMILIES = {
     "square": Family(28, _MATRICES, _SQUARE),
-    "linear": Family(40, _LINEAR, {"m": (5, 11.5), "n": (11.5, 14.3), "k": (11.5, 14.3)}),
+    "linear": Family(64, _LINEAR, {"m": (5, 11.5), "n": (11.5, 14.3), "k": (11.5, 14.3)}),
     "decoding": Family(12, _LINEAR, {"m": (0, 5), "n": (11, 14.3), "k": (11, 14.3)}),
     "skinny": Family(8, _MATRICES, {"m": (3, 7), "n": (8, 13), "k": (8, 13)}),
-    "biased": Family(10, _LINEAR, dict.fromkeys("mnk", (10.5, 13.3)), options={"biased": True}),
+    "biased": Family(16, _LINEAR, dict.fromkeys("mnk", (10.5, 13.3)), options={"biased": True}),
     "contraction": Family(6, ("abk,kc->acb", "kab,ck->bca"), {"a": (7, 9), "b": (6, 8), "c": (5, 9), "k": (6, 9)}),
     "outer": Family(2, ("abk,kcd->acbd",), {"a": (5, 6), "b": (5, 6), "c": (5, 6), "d": (5, 6), "k": (5, 8)}),
     "wide": Family(16, _MATRICES[:3], _LARGE, ("float32", "float64", "complex64", "complex128")),

@@ -65,6 +65,13 @@ def test_the_default_lies_in_the_space(m, n, k, dtype):
     assert plain.default in plain.space
 
 
+@pytest.mark.parametrize(("m", "width"), [(409, 104), (1183, 152)])
+def test_a_linear_layers_tiles_fit_its_rows_in_eights(m, width):
+    x, w, out = np.empty((m, 14336), BF16), np.empty((4096, 14336), BF16), np.empty((m, 4096), BF16)
+    default = kernel_for("sm_90", ops.Gemm(), x, w.T, out=out).default
+    assert (default["SWAP"], default["TILE_N"]) == (True, width)
+
+
 @pytest.mark.system
 def test_bytes_are_packed_from_rows_of_odd_length():
     rng = np.random.default_rng(0)

@@ -5,14 +5,14 @@ import contextlib
 import numpy as np
 import pytest
 from emulator import EmulationError, emulate
-from products import BF16, kernel_for, wide
+from products import BF16, E4M3, kernel_for, wide
 
 from kernsmith import UsageError, ops
 
 M, N, K = 328, 424, 200
 TILINGS = {
-    "tma": {"TILE_M": 128, "PART_M": 64, "TILE_N": 80, "STORE": "tma", "CLUSTER": "n", "STAGES": 2},
-    "pingpong": {"TILE_M": 64, "PART_M": 64, "TILE_N": 144, "STORE": "pingpong", "CLUSTER": "m", "STAGES": 3},
+    "tma": {"TILE_M": 128, "PART_M": 64, "TILE_N": 88, "STORE": "tma", "CLUSTER": "n", "STAGES": 2},
+    "pingpong": {"TILE_M": 64, "PART_M": 64, "TILE_N": 152, "STORE": "pingpong", "CLUSTER": "m", "STAGES": 3},
     "tall pingpong": {"TILE_M": 128, "PART_M": 128, "TILE_N": 64, "STORE": "pingpong", "CLUSTER": "none", "STAGES": 2},
 }
 ON_THE_CPU = pytest.param("emulator", marks=[pytest.mark.system, pytest.mark.compiler("c++")])
@@ -28,21 +28,24 @@ def where(request):
     return request.param
 
 
+def run_on(where, epilogue, *args, out, config, groups=None):
+    """Runs a product into `out`, and returns its source."""
+    if where == "cuda":
+        kernel = ops.Gemm(epilogue=epilogue, backend="cuda").kernel(*args, out=out, groups=groups)
+        if "wgmma" not in kernel.spec().loops:
+            pytest.skip("this GPU has no wgmma")
+        kernel.using(config)(*kernel.args)
+    else:
+        kernel = kernel_for("sm_90", ops.Gemm(epilogue=epilogue), *args, out=out, groups=groups, compute_units=4)
+        emulate(kernel, config)
+    return kernel.source(config)
+
+
 @pytest.fixture(params=TILINGS)
 def run(request, where):
-    """Runs a product into `out`, and returns its source."""
-
     def run(epilogue, *args, out, groups=None, **more):
         config = {"LOOP": "wgmma", "SWAP": False, "SPLIT_K": 1, "PACK": "none"} | TILINGS[request.param] | more
-        if where == "cuda":
-            kernel = ops.Gemm(epilogue=epilogue, backend="cuda").kernel(*args, out=out, groups=groups)
-            if "wgmma" not in kernel.spec().loops:
-                pytest.skip("this GPU has no wgmma")
-            kernel.using(config)(*kernel.args)
-        else:
-            kernel = kernel_for("sm_90", ops.Gemm(epilogue=epilogue), *args, out=out, groups=groups, compute_units=4)
-            emulate(kernel, config)
-        return kernel.source(config)
+        return run_on(where, epilogue, *args, out=out, config=config, groups=groups)
 
     return run
 
@@ -58,6 +61,36 @@ def test_two_outputs_leave_by_boxes(run, split):
     assert "#define OUTPUTS 2" in source
     assert_rounded(outs[0], wide(a) @ wide(b) + wide(bias))
     assert_rounded(outs[1], np.maximum(wide(a) @ wide(b), 0))
+
+
+@pytest.mark.parametrize("split", [1, 0], ids=["whole", "stream-K"])
+def test_a_swapped_tile_leaves_by_boxes_unless_its_warps_end_apart(run, split):
+    a, b, outs = integers(M - 3, K), integers(N, K).T, (*np.full((2, M - 3, N), np.nan, BF16),)
+    of_rows, of_columns = integers(M - 3, 1), integers(N)
+    source = run(lambda acc, x, y: (acc + x, acc - y), a, b, of_rows, of_columns, out=outs, SWAP=True, SPLIT_K=split)
+    assert ("#define BY_BOXES 1" in source) != ("#define STREAMS 1" in source)
+    assert_rounded(outs[0], wide(a) @ wide(b) + wide(of_rows))
+    assert_rounded(outs[1], wide(a) @ wide(b) - wide(of_columns))
+
+
+@pytest.mark.parametrize(
+    ("columns", "config"),
+    [
+        (128, {"TILE_M": 128, "PART_M": 64, "TILE_N": 256, "STAGES": 4, "CLUSTER": "m"}),
+        (128, {"TILE_M": 256, "PART_M": 128, "TILE_N": 128, "STAGES": 4, "CLUSTER": "n"}),  # with one box for a warp
+        (1, {"TILE_M": 64, "PART_M": 64, "TILE_N": 160, "STAGES": 7, "SPLIT_K": 0}),
+        (8, {"TILE_M": 128, "PART_M": 64, "TILE_N": 80, "STAGES": 8, "STORE": "direct"}),  # with a stage fewer
+        (128, {"TILE_M": 64, "PART_M": 64, "TILE_N": 64, "STAGES": 2, "SWAP": True, "SPLIT_K": 2}),
+    ],
+    ids=str,
+)
+def test_block_scales_travel_with_their_tiles(where, columns, config):
+    rng, steps, out = np.random.default_rng(0), 9, np.full((M, N), np.nan, BF16)
+    a, b = integers(M, 128 * steps).astype(E4M3), integers(N, 128 * steps).astype(E4M3).T
+    sa, sb = (np.exp2(rng.integers(-2, 3, x)).astype(np.float32) for x in ((M, steps), (steps, -(-N // columns))))
+    usual = {"LOOP": "wgmma", "SWAP": False, "SPLIT_K": 1, "PACK": "none", "STORE": "tma", "CLUSTER": "none"}
+    run_on(where, None, ops.Scaled(a, sa, (1, 128)), ops.Scaled(b, sb, (128, columns)), out=out, config=usual | config)
+    assert_rounded(out, wide(a) * sa.repeat(128, 1) @ (wide(b) * sb.repeat(128, 0).repeat(columns, 1)[:, :N]))
 
 
 def test_a_box_never_passes_the_end_of_a_group(run):

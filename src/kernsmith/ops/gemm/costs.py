@@ -73,23 +73,33 @@ class WgmmaCosts(NamedTuple):
     narrowest: float  # a narrow wgmma is bound by reading shared memory
     line: float  # for the copy engine to ask for one
     shared_line: float  # for L2 to give one, if all multiprocessors ask
+    cold_line: float  # and more if few blocks ask for the same one,
+    few_readers: float  # of which so many halve that
+    drawing: float  # the power of a line's relative cost that L2 bears,
+    spreading: float  # and of the share of multiprocessors at work, under 1 since they fill their clusters unevenly
+    counted_reading: float  # the share of the time to read A and B from memory that those count again
     landing: float  # for one to arrive
     coupling: float  # how much longer that takes where two blocks wait for each other
     off_line: float  # how much more a line costs that starts within a cache line,
     off_sector: float  # or within a sector,
-    short_line: float  # or that is fetched in pieces
+    short_line: float  # or that is fetched in pieces,
+    past_edge: float  # or that runs past the array's edge
     box: float  # to begin one
-    latency: float  # of a copy
+    latency: float  # of a copy,
+    cold_latency: float  # and more for lines that few blocks ask for
     least_step: float
     boxes: float  # for each sum that a warpgroup stores by the copy engine,
+    turned: float  # or that way from a swapped tile,
     patch: float  # or through its patch,
     store: float  # and then in vectors of 16 bytes
     crowding: float  # how that grows with the number of warpgroups
     unhidden: float  # the share of it that a second block does not hide
     unhidden_turn: float  # and the share of all that a tile costs that consumers who take turns do not hide
-    tail: float  # for each sum past the last whole box
+    tail: float  # for each sum that a last box stores again
     lone: float  # how much longer products take if only one warpgroup issues them,
-    heat: float  # or if all multiprocessors do, which lowers the clock
+    heat: float  # or if all multiprocessors do, which lowers the clock;
+    line_heat: float  # as each line from L2 then does too
+    promotion: float  # how much longer promoted products take in pieces of half the greatest width
     spilling: float  # how much longer it takes if registers run out
     pairing: float  # to start a cluster
     alone: float  # to start a block that cannot begin while the last kernel's is still there

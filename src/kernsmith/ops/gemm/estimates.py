@@ -17,8 +17,10 @@ from kernsmith.backends.contract import DeviceInfo
 from kernsmith.core.dtypes import Array
 from kernsmith.core.expression import ceil_div
 from kernsmith.ops.gemm.costs import Costs, shipped_costs
+from kernsmith.ops.gemm.emulation import LINES_A_BLOCK
+from kernsmith.ops.gemm.expansion import TERMS
 from kernsmith.ops.gemm.loops import LOOPS
-from kernsmith.ops.gemm.loops.loop import SECTOR, Access, Storing, Tilings, Workload, is_k_major, slowest
+from kernsmith.ops.gemm.loops.loop import SECTOR, Access, Storing, Tilings, Workload, is_k_major, reads_matrix, slowest
 from kernsmith.ops.gemm.lowering import arranged, packed
 from kernsmith.ops.gemm.problem import Operator, Problem
 from kernsmith.ops.gemm.schedule import COMMON, STREAM_K, Schedule
@@ -132,6 +134,8 @@ class CostModel:
         is_plain = not (any(source.strides for source in tiled.operands) or tiled.reduced)
         access = Access.of(tiled.lead, tiled.operands, *groups, extents, k_major=False, is_plain=is_plain)
         self._d = replace(access, nbytes=access.nbytes * len(tiled.sinks))
+        self._is_narrow = all(each.kind.itemsize == 2 for each in tiled.sinks) and not tiled.reduced
+        self._reads_matrix = reads_matrix(tiled)
         self._instructions = _epilogue_instructions(problem) / problem.operator.members
         self._has_ragged_rows = bool(problem.groups and problem.groups.along == "rows")
 
@@ -151,7 +155,8 @@ class CostModel:
         load = Workload((a, b), (m, n), occupied, np.minimum(turns, t.per_sm))
         steps = waves * np.ceil(depth / splits) * self._loop.step_cycles(self._operator, t, load, costs)
         steps = steps * (1 + streams * c.stream_step)
-        busy = steps + self._loop.tile_cycles(t, Storing(d, is_split, turns, stored, steps), costs)
+        storing = Storing(d, is_split, turns, stored, steps, streams, self._is_narrow, self._reads_matrix)
+        busy = steps + self._loop.tile_cycles(t, storing, costs)
         epilogue = c.instruction * self._instructions * t.m * t.n * stored * ~is_split
         hidden = np.minimum(epilogue * (turns - 1), steps) * (t.pingpong + c.beside * (t.per_sm > 1))
         busy = busy + turns * epilogue - hidden
@@ -170,10 +175,18 @@ class CostModel:
             + self._loop.start_cycles(t, costs)
             + packing
             + slowest(busy, memory, sharpness=c.sharpness)
+            - self._loop.counted_reading(costs) * (a.nbytes + b.nbytes) / bandwidth
             + finish
         )
         if self._loop.emulates(self._operator):
-            total = total + c.finish + 2 * partials / splits / bandwidth
+            total = total + c.finish + 2 * partials / splits / bandwidth + self._measuring_cycles(costs)
         is_too_fine = is_split & ((blocks > 4 * self._units) | (depth < 2 * splits))
         is_futile = streams & ((4 * blocks < self._units) | (turns > 8) | (depth < 8) | (waves == turns))
         return np.where(is_too_fine | is_futile, np.inf, total)
+
+    def _measuring_cycles(self, costs: Costs) -> float:
+        """For an emulated product to find its operands' ranges. Few lines leave multiprocessors idle."""
+        (batch, m, n, k), c = self._sizes.values(), costs.common
+        depth = k * self._outer_depth / TERMS
+        rounds = sum(max(batch * lines / self._units, LINES_A_BLOCK) for lines in (m, n * self._operator.members))
+        return 2 * c.finish + 4 * rounds * depth / c.bytes_a_cycle

@@ -1,19 +1,20 @@
 // Storing 16-bit results by the copy engine. A warp applies the epilogue to its sums where they lie, writes 16 x 64 of
 // them to one of its boxes, and hands that over. The last boxes drain while it multiplies the next tile.
-// What would not fill a box, at the end of a tile's columns or of a group's rows, is stored from the registers.
+// If a tile's width is not of whole boxes, the last box overlaps the one before, and stores some of its words again.
+// Rows that would not fill a box, at the end of a group, are stored from the registers.
 
 constexpr int BOX_COLUMNS = 64, BOX_BYTES = 16 * BOX_COLUMNS * 2, BOX_PAIRS = BOX_COLUMNS / 4;
 
 template <int BOXES>
-INLINE void send_box(const u32 (&words)[BOX_PAIRS], const TensorMap& map, Corner corner, u32 boxes, u32& turn) {
+INLINE void send_box(const u32* words, const TensorMap& map, Corner corner, u32 boxes, u32& turn) {
   const u32 lane = THREAD % 32, address = boxes + turn;
   if (BOXES > 1) turn ^= BOX_BYTES;
   if (lane == 0) await_stores<BOXES - 1>();
   __syncwarp();
-  UNROLL for (int i = 0; i < 4; ++i) store_matrices(address + lane % 16 * 128 + ((2 * i + lane / 16) ^ lane % 8) * 16, &words[4 * i]);
+  UNROLL for (int i = 0; i < 4; ++i) store_matrices<false>(address + lane % 16 * 128 + ((2 * i + lane / 16) ^ lane % 8) * 16, &words[4 * i]);
   show_to_copy_engine();
   __syncwarp();
-  if (lane == 0) store_box<e_RANK>(address, map, corner);
+  if (lane == 0) store_box<e_RANK>(address, map, corner), commit_stores();
 }
 
 template <int COLUMNS, int BOXES>
@@ -36,28 +37,28 @@ INLINE void store_in_boxes(PARAMETERS, const Sum (&sums)[MEMBERS * COLUMNS / 2],
       operands[i] = column_of(i) < sizes.columns ? d_fetch(ARGUMENTS, place_of(i)) : d_Raw{};
   };
 
+  u32 words[OUTPUTS][COLUMNS / 4];
   fetch(0);
   UNROLL for (int base = 0; base < COLUMNS; base += BOX_COLUMNS) {
-    const int first = base / 4;
+    const int first = base / 4, last = LESSER(first + BOX_PAIRS, COLUMNS / 4), start = 4 * last - BOX_COLUMNS;
     if (strip.column + base >= sizes.columns) break;
     fetch(first + BOX_PAIRS);
-    if (strip.column + base + BOX_COLUMNS <= strip.own_column) continue;
+    const bool is_overlapped = 4 * last < COLUMNS && 4 * last + BOX_COLUMNS > COLUMNS;
+    if (!is_overlapped && strip.column + base + BOX_COLUMNS <= strip.own_column) continue;
     Sum pairs[2 * MEMBERS];
-    if (base + BOX_COLUMNS > COLUMNS || (GROUPS_ROWS && strip.row + 16 > strip.rows)) {
-      UNROLL for (int i = first; i < LESSER(first + BOX_PAIRS, COLUMNS / 4); ++i) {
+    if (GROUPS_ROWS && strip.row + 16 > strip.rows) {
+      UNROLL for (int i = first; i < last; ++i) {
         gather(pairs, i);
         if (strip.row + lane / 4 + i % 2 * 8 < strip.rows && column_of(i) < sizes.columns) d_store(ARGUMENTS, place_of(i), &operands[i], pairs);
       }
       continue;
     }
-    u32 words[OUTPUTS][BOX_PAIRS];
-    UNROLL for (int i = 0; i < BOX_PAIRS; ++i) {
-      gather(pairs, first + i);
-      const d_Raw* const raw = &operands[first + i];
+    UNROLL for (int i = first; i < last; ++i) {
+      gather(pairs, i);
       UNROLL for (int output = 0; output < OUTPUTS; ++output)
-        asm("mov.b32 %0, {%1, %2};" : "=r"(words[output][i]) : "h"(e_bits(ARGUMENTS, raw, 0, pairs, output)), "h"(e_bits(ARGUMENTS, raw, 1, pairs, output)));
+        words[output][i] = side_by_side(e_bits(ARGUMENTS, &operands[i], 0, pairs, output), e_bits(ARGUMENTS, &operands[i], 1, pairs, output));
     }
-    const Corner corner = {{(int)strip.column + base, (int)strip.row, (int)rest.at[0], (int)rest.at[1], (int)rest.at[2]}};
-    UNROLL for (int output = 0; output < OUTPUTS; ++output) send_box<BOXES>(words[output], *maps[output], corner, boxes, turn);
+    const Corner corner = {{(int)strip.column + start, (int)strip.row, (int)rest.at[0], (int)rest.at[1], (int)rest.at[2]}};
+    UNROLL for (int output = 0; output < OUTPUTS; ++output) send_box<BOXES>(&words[output][start / 4], *maps[output], corner, boxes, turn);
   }
 }

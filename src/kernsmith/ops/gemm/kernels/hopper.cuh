@@ -8,6 +8,7 @@ INLINE u32 rank_in_cluster() { u32 rank; asm("mov.u32 %0, %%cluster_ctarank;" : 
 INLINE void cluster_barrier() { asm volatile("barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;" ::: "memory"); }
 
 template <int THREADS_MEETING> INLINE void named_barrier() { asm volatile("bar.sync 1, %0;" ::"n"(THREADS_MEETING) : "memory"); }
+INLINE void warpgroup_barrier() { asm volatile("bar.sync %0, 128;" ::"r"(2 + THREAD / 128) : "memory"); }
 
 // One lane of a warp. The compiler knows that it is alone, and keeps its values in uniform registers.
 INLINE bool elected() {
@@ -74,16 +75,20 @@ template <int RANK>
 INLINE void store_box(u32 box, const TensorMap& map, Corner corner) {
 #define STORE(rank, target) asm volatile("cp.async.bulk.tensor." rank ".global.shared::cta.bulk_group " target ", [%0];" ::BOX : "memory")
   BY_RANK(STORE);
-  asm volatile("cp.async.bulk.commit_group;");
 }
 
-// Until all but the latest PENDING stores have read their boxes.
+INLINE void commit_stores() { asm volatile("cp.async.bulk.commit_group;"); }
+// Until all but the latest PENDING groups of stores have read their boxes.
 template <int PENDING> INLINE void await_stores() { asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(PENDING) : "memory"); }
 INLINE void show_to_copy_engine() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
+INLINE u32 side_by_side(u16 low, u16 high) { u32 word; asm("mov.b32 %0, {%1, %2};" : "=r"(word) : "h"(low), "h"(high)); return word; }
+
+template <bool TRANSPOSES>
 INLINE void store_matrices(u32 address, const u32* words) {
-  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
-               ::"r"(address), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]) : "memory");
+#define STORE_MATRICES(how) asm volatile("stmatrix.sync.aligned.m8n8.x4" how ".shared.b16 [%0], {%1, %2, %3, %4};" \
+  ::"r"(address), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]) : "memory")
+  if constexpr (TRANSPOSES) STORE_MATRICES(".trans"); else STORE_MATRICES("");
 }
 
 // ---- wgmma
@@ -97,8 +102,9 @@ template <int COUNT> INLINE void settle(f32 (&sums)[COUNT]) { UNROLL for (int i 
 template <int COUNT> INLINE void settle(i32 (&sums)[COUNT]) { UNROLL for (int i = 0; i < COUNT; ++i) asm volatile("" : "+r"(sums[i])::"memory"); }
 
 // A matrix in shared memory: swizzled lines of LINE bytes, in groups of eight, with BLOCK_BYTES between blocks of lines.
+// It starts `further` times 16 bytes past the address. That is added last, so that a loop works out the rest only once.
 template <int LINE, int BLOCK_BYTES>
-INLINE u64 descriptor(u32 address) {
+INLINE u64 descriptor(u32 address, u32 further) {
   constexpr u64 SWIZZLE = LINE == 128 ? 1 : LINE == 64 ? 2 : 3;
-  return (SWIZZLE << 62 | u64(8 * LINE / 16) << 32) | (BLOCK_BYTES / 16 << 16 | address % (1 << 18) / 16);
+  return (SWIZZLE << 62 | u64(8 * LINE / 16) << 32) | ((BLOCK_BYTES / 16 << 16 | address % (1 << 18) / 16) + further);
 }

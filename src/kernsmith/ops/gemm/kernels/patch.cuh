@@ -29,6 +29,7 @@ INLINE void store_through_patch(PARAMETERS, const Sum (&sums)[MEMBERS * COLUMNS 
   typedef PACKET(Sum, RUN, LESSER(RUN * sizeof(Sum), 16)) Run;
   const u32 lane = THREAD % 32;
   const d_Place origin = d_batch(ARGUMENTS, strip.batch);
+  const auto is_within = [](int base, int column) { return COLUMNS % WIDTH == 0 || base + column < COLUMNS; };
 #if REDUCES
   row_Total row_totals[PASSES];
   UNROLL for (int pass = 0; pass < PASSES; ++pass) row_totals[pass] = row_start();
@@ -45,7 +46,7 @@ INLINE void store_through_patch(PARAMETERS, const Sum (&sums)[MEMBERS * COLUMNS 
       const int line = lane / LANES + pass * 32 / LANES, along = lane % LANES * d_VECTOR;
       at[pass] = d_ALONG_ROWS ? pair_i32(along, line) : pair_i32(line, along);
       const Index row = strip.row + at[pass].x, column = strip.column + base + at[pass].y;
-      exists[pass] = row < strip.rows && column < sizes.columns;
+      exists[pass] = row < strip.rows && column < sizes.columns && is_within(base, at[pass].y);
       places[pass] = d_sum(origin, d_sum(d_row(ARGUMENTS, row), d_column(ARGUMENTS, column)));
       if (exists[pass]) operands[pass] = d_fetch(ARGUMENTS, places[pass]);
     }
@@ -57,7 +58,7 @@ INLINE void store_through_patch(PARAMETERS, const Sum (&sums)[MEMBERS * COLUMNS 
     UNROLL for (int member = 0; member < MEMBERS; ++member) {
       const Sum* const own = &sums[(member * COLUMNS + base) / 2];
       UNROLL for (int i = 0; i < WIDTH / 2; i += 2)
-        *(Two*)&patch[patch_slot(lane / 4 + i % 4 * 4, i / 4 * 8 + lane % 4 * 2)] = {{own[i], own[i + 1]}};
+        if (is_within(base, 2 * i)) *(Two*)&patch[patch_slot(lane / 4 + i % 4 * 4, i / 4 * 8 + lane % 4 * 2)] = {{own[i], own[i + 1]}};
       __syncwarp();
       UNROLL for (int pass = 0; pass < PASSES; ++pass) {
         UNROLL for (int i = 0; i < d_VECTOR; i += RUN) {
@@ -77,7 +78,7 @@ INLINE void store_through_patch(PARAMETERS, const Sum (&sums)[MEMBERS * COLUMNS 
     UNROLL for (int i = 0; i < d_VECTOR; ++i) {
       const column_Total total = across_lanes<LANES, 32>(column_totals[i], column_merge);
       const Index column = strip.column + base + at[0].y + i;
-      if (lane < LANES && column < sizes.columns) column_deposit(ARGUMENTS, strip.batch, column, strip.row_slot, total);
+      if (lane < LANES && column < sizes.columns && is_within(base, at[0].y)) column_deposit(ARGUMENTS, strip.batch, column, strip.row_slot, total);
     }
 #endif
   }

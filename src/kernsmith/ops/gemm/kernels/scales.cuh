@@ -15,21 +15,3 @@ INLINE f32 column_scale(PARAMETERS, Index batch, Index first, int i, Index k, in
   const sb_Raw raw = sb_fetch(ARGUMENTS, sb_sum(sb_sum(sb_batch(ARGUMENTS, batch), sb_outer(ARGUMENTS, column)), sb_depth(ARGUMENTS, k)));
   return sb_value(ARGUMENTS, &raw, member);
 }
-
-// A lane's scales for one stretch of K. Those of columns are held only where neighbours share one, and so are few.
-template <int SLABS, int COLUMNS>
-struct Scales {
-  static constexpr int BLOCKS = SCALE_COLUMNS >= 8 ? COLUMNS / SCALE_COLUMNS : 0;
-  f32 of_rows[SLABS][2], of_blocks[MEMBERS][GREATER(BLOCKS, 1)];
-
-  INLINE void read(PARAMETERS, const Strip& strip, Index k) {
-    UNROLL for (int i = 0; i < 2 * SLABS; ++i) of_rows[i / 2][i % 2] = row_scale(ARGUMENTS, strip.batch, strip.row + i / 2 * 64, i % 2, k);
-    UNROLL for (int member = 0; member < MEMBERS; ++member)
-      UNROLL for (int i = 0; i < BLOCKS; ++i) of_blocks[member][i] = column_scale(ARGUMENTS, strip.batch, strip.column, i * SCALE_COLUMNS / 4, k, member);
-  }
-  // Of the lane's i-th column, counted through all the members.
-  INLINE f32 of_column(PARAMETERS, const Strip& strip, int i, Index k) const {
-    const int member = i / (COLUMNS / 4), own = i % (COLUMNS / 4);
-    return BLOCKS ? of_blocks[member][own * 4 / SCALE_COLUMNS] : column_scale(ARGUMENTS, strip.batch, strip.column, own, k, member);
-  }
-};

@@ -1,28 +1,32 @@
 // The main loop for Hopper.
 //
-//              full[stage]                                        boxes.cuh or patch.cuh
+//              full[stage]                                        boxes.cuh, turned_boxes.cuh or patch.cuh
 //   producer --TMA--> ring of STAGES swizzled tiles --wgmma--> consumers' sums --epilogue--> D
 //              <------------------------------ empty[stage]
 //
 // One thread produces. Each consumer warpgroup owns PART_M rows of the tile. A block stays on its multiprocessor and
 // takes tile after tile, so the ring fills for the next while the last is stored. In a cluster of two, each block
 // fetches half of the operand that both need, and multicasts it. K is counted in tiles of 128 bytes,
-// unless groups divide it. A stack's members lie side by side, as one wide tile of B.
+// unless groups divide it. A stack's members lie side by side, as one wide tile of B. Each has room for b_TILE
+// columns, which is TILE_N in whole sixteens.
 // With PINGPONG, each of two consumers owns every other tile, and multiplies while the other stores.
 
 #include "scheduler.cl"
-#if BY_BOXES
+#if BY_BOXES && d_ALONG_ROWS
+#include "turned_boxes.cuh"
+#elif BY_BOXES
 #include "boxes.cuh"
 #else
 #include "patch.cuh"
 #endif
-#if HAS_SCALES
-#include "scales.cuh"
-#endif
 
 constexpr int CLUSTER = CLUSTER_M * CLUSTER_N, PARTS = TILE_M / PART_M, CONSUMERS = PINGPONG ? 2 : PARTS, SLABS = PART_M / 64;
 constexpr int WIDTH = MEMBERS * TILE_N, K_STEP = GROUPS_DEPTH ? TILE_K : 1;
-constexpr int A_BYTES = TILE_M * 128, STAGE_BYTES = A_BYTES + WIDTH * 128, WARP_BYTES = BY_BOXES && !PINGPONG ? 4096 : 2048;
+constexpr int A_BYTES = TILE_M * 128, STAGE_BYTES = A_BYTES + MEMBERS * b_TILE * 128;
+constexpr int TEAM = BY_BOXES && d_ALONG_ROWS ? 4 : 1;  // the warps that store together
+constexpr int BUFFERS = WARP_BYTES / 2048;  // that they fill in turn
+// Shared memory holds the tiles, each warp's patch or boxes, the scales, and the barriers.
+constexpr int PATCHES_AT = STAGES * STAGE_BYTES, SCALES_AT = PATCHES_AT + 4 * CONSUMERS * WARP_BYTES, BARRIERS_AT = SCALES_AT + STAGES * SCALE_BYTES;
 
 // Every thread starts with an equal share of the registers, and the producer's warpgroup hands most of its own on.
 constexpr int SHARE = 65536 / (THREADS * BLOCKS_PER_SM) / 8 * 8, PRODUCER_REGISTERS = SHARE == 168 ? 40 : 32;
@@ -66,13 +70,17 @@ struct Operand {
     for (int i = THREAD % (PARTS * 128); i < count * TILE * 8; i += PARTS * 128)
       if (i * 16 / LINE % TILE_K >= left) ((Piece*)tiles)[i] = {};
   }
-  // Of the part from `outer` on, for one of the tile's four steps along K.
-  static INLINE u64 describe(u32 tile, int outer, int step) {
-    return descriptor<LINE, K_MAJOR ? 16 : TILE_K * LINE>(tile) + (outer * 128 + step * (K_MAJOR ? 32 : 16 * LINE)) / 16;
+  // Of what lies `offset` bytes into the ring's stage.
+  static INLINE u64 describe(const Ring& ring, u32 offset) {
+    return descriptor<LINE, K_MAJOR ? 16 : TILE_K * LINE>(ring.tiles + offset, ring.stage * (STAGE_BYTES / 16));
+  }
+  // Of its part from `outer` on, for one of the four steps along K. Only the address changes, which is in the low word.
+  static INLINE u64 within(u64 whole, int outer, int step) {
+    return whole >> 32 << 32 | (u32)whole + (outer * 128 + step * (K_MAJOR ? 32 : 16 * LINE)) / 16;
   }
 };
 using A = Operand<TILE_M, a_K_MAJOR, a_LINE, a_RANK, CLUSTER_N>;
-using B = Operand<TILE_N, b_K_MAJOR, b_LINE, b_RANK, CLUSTER_M>;
+using B = Operand<b_TILE, b_K_MAJOR, b_LINE, b_RANK, CLUSTER_M>;
 
 INLINE Work block_work(PARAMETERS, u32 unit, u32 turn, u32 rank) {
   Work work = work_of(ARGUMENTS, unit, turn, CLUSTER_M * TILE_M, CLUSTER_N * TILE_N);
@@ -103,12 +111,22 @@ INLINE void produce(PARAMETERS, const TensorMap& a_map, const TensorMap* const (
       arrive_expecting(ring.full(), (sizes.a_span + MEMBERS * sizes.b_span) * 128);
       A::load(ring.tile(), a_map, moved_row(ARGUMENTS, work), sizes.a_span, a.at, rank, ring.full());
       UNROLL for (int member = 0; member < MEMBERS; ++member)
-        B::load(ring.tile() + A_BYTES + member * TILE_N * 128, *b_maps[member], moved_column(ARGUMENTS, work), sizes.b_span, b.at, rank, ring.full());
+        B::load(ring.tile() + A_BYTES + member * b_TILE * 128, *b_maps[member], moved_column(ARGUMENTS, work), sizes.b_span, b.at, rank, ring.full());
     }
   }
   // The other block's consumers arrive on these barriers, so this block must outlive their last arrival.
   if (CLUSTER > 1) ROLLED for (int i = 0; i < STAGES; ++i, ring.advance()) await(ring.empty(), ring.parity ^ 1);
 }
+
+#if HAS_SCALES
+#include "staged_scales.cuh"
+#else
+struct Factors {  // with no scales, they are ones
+  static constexpr bool ARE_HELD = true;
+  INLINE Factors(u8*, const Ring&, u32) {}
+  INLINE int of(int, int) const { return 1; }
+};
+#endif
 
 // A stage is free when every warp of the cluster that reads it has said so.
 INLINE void release(u32 empty) {
@@ -127,53 +145,55 @@ INLINE void clear_past(u8* memory, const Ring& ring, Index left) {
 
 INLINE Index steps_of(const Work& work) { return CEIL_DIV(work.end - work.begin, K_STEP); }
 
-// `row` is where the warpgroup's part lies in the tile, and `strip` is this warp's first.
-INLINE void multiply(PARAMETERS, Sum (&sums)[SLABS][WIDTH / 2], u8* memory, Ring& ring, Turnstile& turnstile, u32 row, const Work& work, const Strip& strip) {
-  const Index tiles = steps_of(work);
-  if (PROMOTES || SUMS_MAY_BE_EMPTY)
-    UNROLL for (int slab = 0; slab < SLABS; ++slab)
-      UNROLL for (int i = 0; i < WIDTH / 2; ++i) sums[slab][i] = 0;
-#if PROMOTES  // tensor cores truncate as they add, 8-bit floats to about 14 bits, so each tile's products join the sums apart
-#if HAS_SCALES  // they are read a step ahead, since that takes longer than a step's products do
-  Scales<SLABS, TILE_N> next;
-  if (has_terms(&work)) next.read(ARGUMENTS, strip, work.begin * TILE_K);
-#define SCALED(i) products[i] * (scales.of_rows[slab][i / 2 % 2] * of_columns[i / 4 * 2 + i % 2])
-#else
-#define SCALED(i) products[i]
-#endif
-  ROLLED for (Index k = 0; k < tiles; ++k, ring.advance()) {
-#if HAS_SCALES
-    const auto scales = next;
-    next.read(ARGUMENTS, strip, (work.begin + LESSER(k + 1, tiles - 1)) * TILE_K);
-#endif
-    await(ring.full(), ring.parity);
+#if PROMOTES
+// Tensor cores truncate as they add, 8-bit floats to about 14 bits, so the products of each piece of a stage join the
+// sums apart. While one warpgroup adds, the other's products run. That leaves no time to spare between two pieces, so
+// the next stage is awaited while the last piece's products run.
+// `row` is where the warpgroup's part lies in the tile.
+INLINE void multiply(Sum (&sums)[SLABS][WIDTH / 2], u8* memory, Ring& ring, Turnstile&, u32 row, const Work& work) {
+  UNROLL for (int slab = 0; slab < SLABS; ++slab)
+    UNROLL for (int i = 0; i < WIDTH / 2; ++i) sums[slab][i] = 0;
+  if (!has_terms(&work)) return;
+  await(ring.full(), ring.parity);
+  ROLLED for (Index left = steps_of(work); left > 0; --left) {
+    const Factors factors(memory, ring, row);
+    const u64 a = A::describe(ring, row * 128), b = B::describe(ring, A_BYTES);
+    const u32 empty = ring.empty();
+    ring.advance();
     UNROLL for (int slab = 0; slab < SLABS; ++slab)
       UNROLL for (int column = 0; column < WIDTH; column += WGMMA_N) {
+        const bool is_last = slab == SLABS - 1 && column + WGMMA_N == WIDTH;
         Product products[WGMMA_N / 2];
         begin_products();
         UNROLL for (int step = 0; step < 4; ++step)
-          wgmma(products, A::describe(ring.tile() + row * 128, 64 * slab, step), B::describe(ring.tile() + A_BYTES, column, step), step);
+          wgmma(products, A::within(a, 64 * slab, step), B::within(b, column, step), step);
         commit_products();
-#if HAS_SCALES
-        f32 of_columns[WGMMA_N / 4];
-        UNROLL for (int i = 0; i < WGMMA_N / 4; ++i) of_columns[i] = scales.of_column(ARGUMENTS, strip, column / 4 + i, (work.begin + k) * TILE_K);
-#endif
+        if (is_last && left > 1) await(ring.full(), ring.parity);
         await_products<0>();
         settle(products);
-        if (slab == SLABS - 1 && column + WGMMA_N == WIDTH) release(ring.empty());
-        UNROLL for (int i = 0; i < WGMMA_N / 2; ++i) sums[slab][column / 2 + i] += SCALED(i);
+        if (is_last && Factors::ARE_HELD) release(empty);
+        UNROLL for (int i = 0; i < WGMMA_N / 2; ++i) sums[slab][column / 2 + i] += products[i] * factors.of(slab, column / 2 + i);
+        if (is_last && !Factors::ARE_HELD) __syncwarp(), release(empty);
       }
   }
-#else  // a tile's products are queued before those of the tile before it are awaited
+}
+#else
+// A stage's products are queued before those of the stage before it are awaited.
+INLINE void multiply(Sum (&sums)[SLABS][WIDTH / 2], u8* memory, Ring& ring, Turnstile& turnstile, u32 row, const Work& work) {
+  const Index tiles = steps_of(work);
+  if (SUMS_MAY_BE_EMPTY)
+    UNROLL for (int slab = 0; slab < SLABS; ++slab)
+      UNROLL for (int i = 0; i < WIDTH / 2; ++i) sums[slab][i] = 0;
   u32 before = 0;
   turnstile.enter();
   ROLLED for (Index k = 0; k < tiles; ++k, ring.advance()) {
     await(ring.full(), ring.parity);
     if (GROUPS_DEPTH) clear_past(memory, ring, work.end - work.begin - k * TILE_K);
+    const u64 a = A::describe(ring, row * 128), b = B::describe(ring, A_BYTES);
     begin_products();
     UNROLL for (int step = 0; step < 4; ++step)
       UNROLL for (int slab = 0; slab < SLABS; ++slab)
-        wgmma(sums[slab], A::describe(ring.tile() + row * 128, 64 * slab, step), B::describe(ring.tile() + A_BYTES, 0, step), k || step);
+        wgmma(sums[slab], A::within(a, 64 * slab, step), B::within(b, 0, step), k || step);
     commit_products();
     if (k == tiles - 1) turnstile.leave();
     await_products<1>();
@@ -183,8 +203,8 @@ INLINE void multiply(PARAMETERS, Sum (&sums)[SLABS][WIDTH / 2], u8* memory, Ring
   await_products<0>();
   UNROLL for (int slab = 0; slab < SLABS; ++slab) settle(sums[slab]);
   has_terms(&work) ? release(before) : turnstile.leave();
-#endif
 }
+#endif
 
 // The epilogue's operands are asked into the caches now, so that they wait there when the sums are ready.
 INLINE void prefetch_operands(PARAMETERS, Index batch, Index first_row, Index first_column) {
@@ -198,8 +218,8 @@ INLINE void prefetch_operands(PARAMETERS, Index batch, Index first_row, Index fi
 
 KERNEL kernsmith_wgmma(KERNEL_PARAMETERS) {
   SHARED(u8, memory);
-  u8* const patches = memory + STAGES * STAGE_BYTES;
-  Ring ring = {shared_address(memory), shared_address(patches + 4 * CONSUMERS * WARP_BYTES), 0, 0};
+  u8* const patches = memory + PATCHES_AT;
+  Ring ring = {shared_address(memory), shared_address(memory + BARRIERS_AT), 0, 0};
   const u32 warp = __shfl_sync(~0u, threadIdx.x / 32, 0), rank = CLUSTER > 1 ? rank_in_cluster() : 0;
   const u32 turnstiles = ring.barriers + 16 * STAGES;
   const TensorMap* const b_maps[] = {B_MAPS};
@@ -209,7 +229,7 @@ KERNEL kernsmith_wgmma(KERNEL_PARAMETERS) {
 
   if (warp == 0 && elected()) {
     UNROLL for (int stage = 0; stage < STAGES; ++stage) {
-      barrier_init(ring.full() + 16 * stage, 1);
+      barrier_init(ring.full() + 16 * stage, 1 + 3 * HAS_SCALES);
       barrier_init(ring.empty() + 16 * stage, 4 * PARTS * CLUSTER);
     }
     if (PINGPONG) barrier_init(turnstiles, 4), barrier_init(turnstiles + 8, 4);
@@ -226,10 +246,13 @@ KERNEL kernsmith_wgmma(KERNEL_PARAMETERS) {
   if (warp >= 4 * CONSUMERS) {
     if constexpr (MOVES_REGISTERS) give_up_registers<PRODUCER_REGISTERS>();
     if (warp == 4 * CONSUMERS && elected()) produce(ARGUMENTS, a_map, b_maps, ring, rank);
+#if HAS_SCALES
+    if (warp > 4 * CONSUMERS) produce_scales(ARGUMENTS, memory, ring, rank, warp % 4);
+#endif
   } else {
     if constexpr (MOVES_REGISTERS) take_registers<CONSUMER_REGISTERS>();
     const u32 side = PINGPONG ? warp / 4 : 0, in_tile = warp - 4 * side, row = in_tile / 4 * PART_M;
-    u8* const patch = patches + warp * WARP_BYTES;
+    u8* const patch = patches + warp / TEAM * TEAM * WARP_BYTES;
     Turnstile turnstile = {turnstiles + 8 * side, turnstiles + 8 * !side, !side};
     [[maybe_unused]] u32 box = 0, taken = 0;
     AWAIT_INPUTS();
@@ -243,13 +266,14 @@ KERNEL kernsmith_wgmma(KERNEL_PARAMETERS) {
       Strip strip = {work.batch, first_row, moved_column(ARGUMENTS, work), work.column, work.rows, row_slot, column_slot};
       UNROLL for (int slab = 0; slab < SLABS; ++slab) prefetch_operands(ARGUMENTS, work.batch, first_row + 64 * slab, strip.column);
       Sum sums[SLABS][WIDTH / 2];
-      multiply(ARGUMENTS, sums, memory, ring, turnstile, row, work, strip);
+      multiply(sums, memory, ring, turnstile, row, work);
       if (!JOIN_STRETCHES(CLUSTER * 4 * PARTS, sums, work, rank * 4 * PARTS + in_tile)) continue;
       UNROLL for (int slab = 0; slab < SLABS; ++slab) {
         strip.row = first_row + 64 * slab;
-        if (strip.row + 16 <= work.row || strip.row >= work.rows) continue;
+        const Index team_row = strip.row - (int)(warp % TEAM * 16);
+        if (team_row + TEAM * 16 <= work.row || team_row >= work.rows) continue;
 #if BY_BOXES
-        store_in_boxes<TILE_N, WARP_BYTES / BOX_BYTES>(ARGUMENTS, sums[slab], e_maps, shared_address(patch), box, strip);
+        store_in_boxes<TILE_N, BUFFERS>(ARGUMENTS, sums[slab], e_maps, shared_address(patch), box, strip);
 #else
         store_through_patch<TILE_N>(ARGUMENTS, sums[slab], (Sum*)patch, strip);
 #endif

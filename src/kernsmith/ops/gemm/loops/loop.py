@@ -101,6 +101,9 @@ class Storing:
     turns: Array  # how many tiles a multiprocessor takes
     stored: Array  # the share of a tile that lies within the result
     multiplying: Array  # the cycles of its products, behind which storing may hide
+    streams: Array
+    is_narrow: bool  # the results have 16 bits
+    reads_matrix: bool
 
 
 def slowest(*cycles: Any, sharpness: float) -> Array:
@@ -158,6 +161,10 @@ class MainLoop(ABC):
 
     def start_cycles(self, t: Tilings, costs: Costs) -> Array:
         return np.zeros(t.m.shape)
+
+    def counted_reading(self, costs: Costs) -> float:
+        """The share of the time to read A and B that its steps count too, and that an estimate would hold twice."""
+        return 0.0
 
     def blocks_per_sm(self, operator: Operator, schedule: Schedule, device: DeviceInfo) -> int:
         """How many blocks the kernel is compiled to fit on a multiprocessor."""
@@ -282,16 +289,28 @@ def print_sides(
 
 
 def print_scales(program: Program, problem: Problem, depth: int, columns: int) -> None:
-    """Prints what `scales.cuh` calls, for parts that start at multiples of `depth` and of `columns`."""
+    """Prints the readers of the scales, for parts that start at multiples of `depth` and of `columns`."""
     assert problem.scales
     for name, field, outer in (("sa", problem.scales.a, problem.rows), ("sb", problem.scales.b, problem.columns)):
         groups = {"batch": problem.batch, "outer": outer, "depth": problem.depth}
         View(name, field, groups, "outer", 1, problem.extents, problem.operator.real).print_reader(program, Kind(F32))
+    program.define(
+        SCALE_COLUMNS=scale_columns(problem, columns), SCALE_DEPTH=math.gcd(problem.operator.scale_depth, depth)
+    )
+
+
+def scale_columns(problem: Problem, columns: int) -> int:
+    """How many neighbours share a scale, in a part that starts at a multiple of `columns`: 1, or whole eights."""
+    assert problem.scales
     found = [run for source in problem.scales.b.sources for run in runs(source, problem.columns, problem.extents)]
     shared = math.gcd(columns, *(run.block if len(problem.columns) == 1 else 1 for run in found if run.stride))
-    program.define(
-        SCALE_COLUMNS=shared if shared % 8 == 0 else 1, SCALE_DEPTH=math.gcd(problem.operator.scale_depth, depth)
-    )
+    return shared if shared % 8 == 0 else 1
+
+
+def reads_matrix(problem: Problem) -> bool:
+    """Whether one of the epilogue's arrays varies along both the rows and the columns, as a residual does."""
+    tensors = (source for source in problem.operands if isinstance(source, Tensor))
+    return any(each.strides.keys() & problem.rows and each.strides.keys() & problem.columns for each in tensors)
 
 
 def result_view(problem: Problem, along_rows: bool, most: int) -> View:

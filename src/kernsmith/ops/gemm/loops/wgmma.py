@@ -11,10 +11,11 @@ from kernsmith.backends.contract import DeviceInfo
 from kernsmith.backends.plan import Launch, TensorMap
 from kernsmith.core.dtypes import Array
 from kernsmith.core.expression import ceil_div
-from kernsmith.ops.gemm.costs import Costs
+from kernsmith.ops.gemm.costs import Costs, WgmmaCosts
 from kernsmith.ops.gemm.loops.loop import (
     CACHE_LINE,
     SECTOR,
+    Access,
     LoopLimits,
     MainLoop,
     Storing,
@@ -25,7 +26,9 @@ from kernsmith.ops.gemm.loops.loop import (
     print_depth,
     print_result,
     print_scales,
+    reads_matrix,
     result_view,
+    scale_columns,
     slowest,
     start_program,
 )
@@ -46,10 +49,10 @@ _TYPES = {
     "int8": "s32.s8.s8",
 }
 _LINE_BYTES = 128  # of a tile, along K
-_WIDTHS = tuple(range(16, 257, 16))
+_WIDTHS = tuple(range(16, 257, 8))
 _HEIGHTS = ((64, 64), (128, 64), (192, 64), (128, 128), (256, 128))  # of a tile, and of a part
 _K_TILE = "k_tile"  # the label of the tiles along the innermost depth
-_BOX = (64, 16)  # of the result, as `boxes.cuh` stores it
+_BOX, _TURNED_BOX = (64, 16), (64, 8)  # of the result, as `boxes.cuh` and `turned_boxes.cuh` store it
 
 _OUTER_DIMENSIONS = 3
 _MOST_EXTENT, _MOST_STRIDE_BYTES = 2**31 - 2**16, 2**40  # a coordinate is a signed 32-bit number
@@ -120,6 +123,11 @@ def _consumers(schedule: Schedule) -> int:
     return 2 if schedule.store == "pingpong" else schedule.tile_m // schedule.part_m
 
 
+def _held(width: int) -> int:
+    """The columns of B that a stage has room for. Two blocks can halve them, and the copy engine can swizzle them."""
+    return width + -width % 16
+
+
 def _room(device: DeviceInfo, per_sm: int) -> int:
     """The shared bytes for each of so many blocks. The driver takes 1 KiB from each."""
     return (device.max_shared_bytes + 1024) // per_sm - 1024
@@ -140,19 +148,21 @@ class Wgmma(MainLoop):
         )
         rules = [
             "PART_N == TILE_N and TILE_M % PART_M == 0 and TILE_M <= 3 * PART_M",
-            f"{width} in {_WIDTHS}",
-            f"{sums} <= (96 if TILE_M == 3 * PART_M else 192)",  # registers
-            "STORE != 'tma' or (TILE_N >= 64 and not SWAP)",
+            f"{width} <= {_WIDTHS[-1]}",
+            f"{sums} <= ({128 if _promotes(operator) else 96} if TILE_M == 3 * PART_M else 192)",  # registers
+            "STORE != 'tma' or TILE_N >= 64",
             # Promoted sums need two warpgroups at once, of which one multiplies while the other adds.
             "STORE != 'pingpong'" + " or TILE_M == PART_M" * (not _promotes(operator)),
         ]
+        if _promotes(operator) or operator.members > 1 or operator.a.dtype.kind == "i":
+            rules.append("TILE_N % 16 == 0")  # no gap may lie between members, nor between promoted halves
         if _promotes(operator) and self.can_transpose(operator):  # half of a wide tile must be whole boxes
             rules.append(f"{width} <= 128 or {width} == 256")
         if _promotes(operator) and operator.a.dtype.kind == "i":  # or a width that wgmma has for integers
             rules.append(f"{width} <= 128 or {width} % 32 == 0")
         consumers = "(2 if STORE == 'pingpong' else TILE_M // PART_M)"
         rest = f"{consumers} * (16384 if STORE == 'tma' else 8192) + (16 if STORE == 'pingpong' else 0)"
-        shared_bytes = f"STAGES * ((TILE_M + {width}) * {_LINE_BYTES} + 16) + {rest}"
+        shared_bytes = f"STAGES * ((TILE_M + ceil_div({width}, 16) * 16) * {_LINE_BYTES} + 16) + {rest}"
         return LoopLimits({**values, **choices}, f"({consumers} + 1) * 128", shared_bytes, rules)
 
     def presets(self, operator: Operator, device: DeviceInfo) -> list[Schedule]:
@@ -160,11 +170,11 @@ class Wgmma(MainLoop):
         found, depth = [], _LINE_BYTES // operator.a.itemsize
         for (m, part), width, swap, per_sm in itertools.product(_HEIGHTS, _WIDTHS, (False, True), (1, 2)):
             n = width // operator.members
-            stores = ["tma" if n >= 64 and not swap else "direct"] + ["pingpong"] * (m == part and width >= 128)
+            stores = ["tma" if n >= 64 else "direct"] + ["pingpong"] * (m == part and width >= 128)
             for store in stores if n * operator.members == width and (m == part or part == 64 or n >= 32) else ():
                 bare = Schedule("wgmma", m, n, depth, part, n, 0, swap=swap, store=store)
                 room = _room(device, per_sm) - self.resources(operator, bare, device)[1]
-                base = replace(bare, stages=min(room // ((m + width) * _LINE_BYTES + 16), 12))
+                base = replace(bare, stages=min(room // ((m + _held(width)) * _LINE_BYTES + 16), 12))
                 if base.stages > 2 and self.blocks_per_sm(operator, base, device) == per_sm:
                     found += [replace(base, cluster=cluster) for cluster in ("none", "m", "n")]
         return found
@@ -180,26 +190,32 @@ class Wgmma(MainLoop):
         c = costs.wgmma
         products = c.product * t.m * slowest(t.n, c.narrowest * (64 + t.n), sharpness=4)
         products = products * (1 + c.lone * (t.m == t.part_m) / load.together) * (1 + c.heat * load.occupied)
-        asked = drawn = landed = 0.0  # of this multiprocessor's copy engine, from L2, and in shared memory
-        for side, tile, sharers, size in zip(load.sides, (t.m, t.n), (t.along_n, t.along_m), load.sizes, strict=True):
-            straddling = 1 + c.off_line * (side.alignment < CACHE_LINE) + c.off_sector * (side.alignment < SECTOR)
-            span, width = np.minimum(tile, size), tile if side.k_major else np.gcd(tile, 64)
-            pieces = 1 if side.k_major else 1 + c.short_line * (64 / width - 1)
-            boxes = np.ceil(span / width) / np.where(tile // width % sharers, 1, sharers)
-            asked = asked + c.line * span / sharers * straddling * pieces + c.box * boxes
-            drawn, landed = (
-                drawn + c.shared_line * span / sharers * straddling * load.occupied,
-                landed + c.landing * span,
-            )
+        if _promotes(operator):  # a narrow piece's products are too short to hide the other warpgroup's adding
+            products = products * (1 + c.promotion * (128 / np.where(t.n > 128, t.n / 2, t.n) - 1))
+        # The cycles of this multiprocessor's copy engine, of L2, and of shared memory.
+        asked = drawn = landed = coldest = np.zeros(t.m.shape)
+        readers = (np.ceil(load.sizes[1] / t.n) / t.along_n, np.ceil(load.sizes[0] / t.m) / t.along_m)
+        sides = zip(load.sides, (t.m, t.n), (t.along_n, t.along_m), load.sizes, readers, strict=True)
+        for side, tile, sharers, size, others in sides:
+            lines, boxes, effort = _fetching(side, tile, sharers, size, c)
+            asked = asked + c.line * lines / sharers * effort + c.box * boxes
+            cold = 1 / (1 + others / c.few_readers)  # L2 serves many blocks that want one line for little more than one
+            from_l2 = (c.shared_line + c.cold_line * cold) * effort**c.drawing * load.occupied**c.spreading
+            drawn, coldest = drawn + from_l2 * np.minimum(tile, size) / sharers, np.maximum(coldest, cold)
+            landed = landed + c.landing * lines
+            products = products + c.line_heat * lines / sharers * load.occupied
         landed = landed * (1 + c.coupling * (t.along_m * t.along_n - 1))
-        waiting = c.latency / (t.stages - 1) / load.together
+        waiting = (c.latency + c.cold_latency * coldest) / (t.stages - 1) / load.together
         return slowest(products, asked, drawn, landed, waiting, c.least_step / load.together, sharpness=c.sharpness)
 
     def tile_cycles(self, t: Tilings, storing: Storing, costs: Costs) -> Array:
         c, result, is_split, turns = costs.wgmma, storing.result, storing.is_split, storing.turns
         direct = c.patch + c.store * np.where(is_split, 2, 16 / result.vector_bytes)
-        by_boxes = (t.by_tma | t.pingpong) & (not t.schedules[0].swap) & ~is_split & (result.vector_bytes == 16)
-        each_sum = np.where(by_boxes, c.boxes + c.tail * (t.n % _BOX[0]) / t.n, direct)
+        by_boxes = (t.by_tma | t.pingpong) & ~is_split & (result.vector_bytes == 16) & storing.is_narrow
+        if t.schedules[0].swap:
+            each_sum = np.where(by_boxes & ~storing.streams & (not storing.reads_matrix), c.turned, direct)
+        else:
+            each_sum = np.where(by_boxes, c.boxes + c.tail * (-t.n % _BOX[0]) / t.n, direct)
         alone = t.part_m * t.n * each_sum * (t.m / t.part_m) ** c.crowding
         is_cramped = t.part_m * t.n // 128 > np.where(t.m == 3 * t.part_m, 64, 160)  # so operands would be spilled
         alone = alone * np.where(is_cramped & ~is_split & (not result.is_plain), c.spilling, 1) * storing.stored
@@ -211,6 +227,9 @@ class Wgmma(MainLoop):
 
     def start_cycles(self, t: Tilings, costs: Costs) -> Array:
         return np.asarray(costs.wgmma.pairing * (t.along_m * t.along_n - 1) + costs.wgmma.alone * (t.per_sm == 1))
+
+    def counted_reading(self, costs: Costs) -> float:
+        return costs.wgmma.counted_reading
 
     def owners(self, schedule: Schedule) -> tuple[int, int]:
         along_m, along_n = schedule.cluster_shape
@@ -244,7 +263,7 @@ class Wgmma(MainLoop):
         print_depth(program, flat.extents, extents[_K_TILE] * flat.size(outer), 1)
         program.sizes(units=scheduler.units)
         program.define(TILE_M=s.tile_m, TILE_N=s.tile_n, PART_M=s.part_m, CLUSTER_M=along_m, CLUSTER_N=along_n)
-        program.define(PINGPONG=s.store == "pingpong")
+        program.define(PINGPONG=s.store == "pingpong", b_TILE=_held(s.tile_n))
 
         groups = {"batch": flat.batch, "depth": (_K_TILE,) * (extents[_K_TILE] > 1) + outer}
         a, *b = filter(None, _operands(problem, self.can_transpose(operator)))
@@ -265,8 +284,37 @@ class Wgmma(MainLoop):
 
         cluster, per_sm = along_m * along_n, self.blocks_per_sm(operator, s, context.device)
         blocks = min(scheduler.units, self.wave(operator, s, context.device)) * cluster
-        resources = self.resources(operator, s, context.device)
-        return program.launch(KERNELS / "wgmma.cuh", blocks, *resources, per_sm, cluster, uses="hopper.cuh")
+        shared_bytes = _print_memory(program, flat, s, _room(context.device, per_sm))
+        threads = self.resources(operator, s, context.device)[0]
+        return program.launch(KERNELS / "wgmma.cuh", blocks, threads, shared_bytes, per_sm, cluster, uses="hopper.cuh")
+
+
+def _fetching(side: Access, tile: Array, sharers: Array, size: int, c: WgmmaCosts) -> tuple[Array, Array, Array]:
+    """Of an operand's tile: its lines of 128 bytes, the boxes that each block asks for, and a line's relative cost."""
+    span, held = np.minimum(tile, size), tile + -tile % 16
+    alignment = side.alignment if side.k_major else np.gcd(side.alignment, np.where(tile < size, 2 * tile, 0))
+    effort = 1 + c.off_line * (alignment < CACHE_LINE) + c.off_sector * (alignment < SECTOR)
+    if side.k_major:
+        return span, np.ones(span.shape), np.asarray(effort)
+    width = np.gcd(held, 64)
+    boxes, effort = np.ceil(span / width), effort * (1 + c.short_line * (64 / width - 1) + c.past_edge * (size < width))
+    return boxes * width, boxes / np.where(held // width % sharers, 1, sharers), effort
+
+
+def _print_memory(program: Program, flat: Problem, s: Schedule, room: int) -> int:
+    """Divides shared memory, and returns its size. Where scales need room, they take a warp's second box or a stage."""
+    width = s.tile_n * flat.operator.members
+    scales = s.tile_m + width // scale_columns(flat, s.tile_n) if flat.scales else 0
+    scale_bytes = 4 * (scales + scales % 2)
+
+    def total(stages: int, warp_bytes: int) -> int:
+        stage_bytes = (s.tile_m + _held(width)) * _LINE_BYTES + scale_bytes + 16
+        return stages * stage_bytes + 4 * _consumers(s) * warp_bytes + 16 * (s.store == "pingpong")
+
+    ways = itertools.product((s.stages, s.stages - 1), (4096, 2048) if s.store == "tma" else (2048,))
+    stages, warp_bytes = next(way for way in ways if total(*way) <= room)
+    program.define(STAGES=stages, WARP_BYTES=warp_bytes, SCALE_BYTES=scale_bytes)
+    return total(stages, warp_bytes)
 
 
 def _operands(problem: Problem, can_transpose: bool) -> list[TmaLayout | None]:
@@ -287,9 +335,10 @@ def _print_operand(
     """Prints an operand's tensor maps and box sizes, and returns wgmma's flag for a transposed operand."""
     found = members[0]
     k_major, tile_k = found.dimensions[0].labels == depth, _LINE_BYTES // found.tensor.kind.itemsize
-    step = 8 * sharers if k_major else math.gcd(tile, 64)
-    span = min(ceil_div(size, step) * step, tile)
-    box = (tile_k, span // sharers) if k_major else (step, tile_k // 2 if tile // step % sharers else tile_k)
+    held = _held(tile)
+    step = 8 * sharers if k_major else math.gcd(held, 64)
+    span = ceil_div(min(size, tile), step) * step
+    box = (tile_k, span // sharers) if k_major else (step, tile_k // 2 if held // step % sharers else tile_k)
     for number, member in enumerate(members):
         program.tensor_map(f"{name}_map{number or ''}", described := member.tensor_map(box))
     program.size(f"{name}_span", span)
@@ -330,9 +379,13 @@ def _print_instruction(program: Program, operator: Operator, tile_n: int, transp
 def _print_result(program: Program, flat: Problem, schedule: Schedule) -> None:
     """Prints the result's writer, which uses the copy engine if the schedule asks for that and the layout allows."""
     sinks, view = flat.sinks, result_view(flat, schedule.swap, 2)
-    is_asked = schedule.store != "direct" and not schedule.swap and schedule.tile_n >= _BOX[0]
+    is_asked = schedule.store != "direct" and schedule.tile_n >= _BOX[0]
     fits = is_asked and not flat.reduced and view.vector == 2 and all(each.kind.itemsize == 2 for each in sinks)
-    layouts = [tma_layout(each, flat.columns, flat.rows, flat.batch, flat.extents) for each in sinks if fits]
+    line, across = flat.columns, flat.rows
+    if schedule.swap:  # a warpgroup's warps store together, and read the epilogue's operands one by one
+        line, across, view = across, line, replace(view, vector=1)
+        fits = fits and not flat.stream and not reads_matrix(flat)
+    layouts = [tma_layout(each, line, across, flat.batch, flat.extents) for each in sinks if fits]
     found = [each for each in layouts if each]
     by_boxes = len(found) == len(sinks) and len({tuple(run.labels for run in x.dimensions) for x in found}) == 1
     program.define(BY_BOXES=by_boxes, d_ALONG_ROWS=schedule.swap)
@@ -340,14 +393,14 @@ def _print_result(program: Program, flat: Problem, schedule: Schedule) -> None:
     print_result(program, flat, view)
     view.print_prefetch(program)
     if by_boxes:
-        _print_boxes(program, flat, found)
+        _print_boxes(program, flat, found, _TURNED_BOX if schedule.swap else _BOX)
 
 
-def _print_boxes(program: Program, flat: Problem, layouts: list[TmaLayout]) -> None:
-    """Prints what `boxes.cuh` needs for outputs whose dimensions come in one order."""
+def _print_boxes(program: Program, flat: Problem, layouts: list[TmaLayout], box: tuple[int, int]) -> None:
+    """Prints what it takes to store, in boxes of this size, outputs whose dimensions come in one order."""
     names = [f"e_map{number or ''}" for number in range(len(layouts))]
     for name, layout in zip(names, layouts, strict=True):
-        program.tensor_map(name, layout.tensor_map(_BOX, written=True))
+        program.tensor_map(name, layout.tensor_map(box, written=True))
     program.define(OUTPUTS=len(names), E_MAPS=", ".join(f"&{name}" for name in names))
     program.define(e_RANK=len(layouts[0].dimensions))
     print_places(program, "e", layouts[0].coordinates(flat.extents), {"batch": flat.batch}, flat.extents)
