@@ -60,7 +60,8 @@ def test_the_parts_of_numbers_are_packed(device, layouts, dtype, options):
 def test_packing_reads_an_element_once_for_all_its_parts(layouts):
     a, b = (laid_out(np.zeros((1024, 1024), np.float32), each) for each in layouts)
     spec = kernel_for("sm_90", ops.Gemm(emulate=True), a, b, out=np.empty_like(a)).spec()
-    for launch in spec.plan(spec.checked_config({"LOOP": "wgmma"}, "a test"), spec.arguments).plan.launches[:2]:
+    launches = spec.plan(spec.checked_config({"LOOP": "wgmma"}, "a test"), spec.arguments).plan.launches
+    for launch in launches[2:4]:  # after those that measure A and B
         assert launch.grid[0] * launch.block[0] * 16 == a.size
 
 

@@ -112,18 +112,22 @@ class Pass:
     def _find_planes(self) -> Labels:
         """The short indices that only choose among functions of one array's element, such as a number's parts."""
         tensors = [each for each in self.terms.sources if isinstance(each, Tensor)]
+        lead = self.terms.largest(self.extents)
         is_copy = not self.depth and self.finish == Field(()) and [each.kind for each in self.sinks] == [self.kind]
-        if not is_copy or len(tensors) != 1 or tensors[0].blocks:
+        if not is_copy or lead is None or lead.blocks:
             return ()
+        if not all(each is lead or each.strides.keys() < lead.strides.keys() for each in tensors):
+            return ()  # others are read again for each plane, so they must be small, as scales are
         counted = {label for each in self.terms.sources if isinstance(each, Coordinate) for label in each.strides}
         writing = [label for label in self.sinks[0].fastest() if label in self.labels]
-        found = tuple(label for label in writing[1:] if label in counted and label not in tensors[0].strides)
+        found = tuple(label for label in writing[1:] if label in counted and label not in lead.strides)
         return found if self.size(found) <= _MOST_PLANES else ()
 
     def _reading_once(self, planes: Labels) -> "Pass":
         """The same pass with its function applied as each plane is stored, so that reading does not count them."""
-        sources = self.terms.sources
-        place, tensor = next((n, each) for n, each in enumerate(sources) if isinstance(each, Tensor))
+        sources, tensor = self.terms.sources, self.terms.largest(self.extents)
+        assert tensor
+        place = sources.index(tensor)
 
         def compute(element: Any, *others: Any) -> Any:
             return self.terms.compute(*others[:place], element, *others[place:])
