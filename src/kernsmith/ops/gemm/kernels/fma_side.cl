@@ -29,24 +29,29 @@ INLINE void S(swap_if_planar)(S(Element)* two) {
 }
 
 INLINE void S(stash)(PARAMETERS, LOCAL S(Element)* tile, const S(Fetched)* fetched) {
-  enum { COUNT = S(K_MAJOR) ? 1 : LESSER(S(VECTOR), S(RUN)) };
+  enum { COUNT = S(K_MAJOR) ? 1 : LESSER(S(VECTOR), S(RUN)), LINES = THREADS / S(ACROSS) };
+  enum { IS_LINEAR = (S(K_MAJOR) & SWIZZLED) == 0 ? THREADS % (2 * S(ACROSS)) == 0 : 0 };
   typedef PACKET(S(Element), COUNT, LESSER(COUNT * sizeof(S(Element)), 16)) Piece;
   if (!S(takes_part)()) return;
   UNROLL for (int pass = 0; pass < S(PASSES); ++pass)
     UNROLL for (int first = 0; first < S(MEMBERS) * S(VECTOR); first += COUNT) {
-      const int i = first % S(VECTOR);
+      const int member = first / S(VECTOR), i = first % S(VECTOR);
       Piece piece;
       UNROLL for (int j = 0; j < COUNT; ++j) piece.at[j] = S(value)(ARGUMENTS, &fetched->at[pass], first + j);
-      const int k = S(depth_of)(pass) + (S(K_MAJOR) ? i : 0), outer = S(outer_of)(pass) + (S(K_MAJOR) ? 0 : i);
+      // Without a swizzle, a thread's pieces lie a constant from its first, and so a store needs no arithmetic.
+      const int k = S(K_MAJOR) ? i : IS_LINEAR * pass * LINES, outer = S(K_MAJOR) ? IS_LINEAR * pass * LINES : i;
+      const int own_k = S(depth_of)(IS_LINEAR ? 0 : pass), own_outer = S(outer_of)(IS_LINEAR ? 0 : pass);
+      LOCAL S(Element)* const own = tile + (IS_LINEAR ? S(slot)(0, own_k, own_outer) : S(slot)(member, own_k + k, own_outer + outer));
+      const int further = IS_LINEAR ? S(slot)(member, k, outer) : 0;
 #if S(PLANAR)
       if (COUNT == 1) {
-        LOCAL f32* const parts = (LOCAL f32*)&tile[S(slot)(first / S(VECTOR), k, outer & -2)] + (outer & 1);
-        parts[0] = piece.at[0].x, parts[2] = piece.at[0].y;
+        LOCAL f32* const parts = (LOCAL f32*)own - (own_outer & 1);
+        parts[2 * further] = piece.at[0].x, parts[2 * further + 2] = piece.at[0].y;
         continue;
       }
 #endif
       S(swap_if_planar)(piece.at);
-      *(LOCAL Piece*)&tile[S(slot)(first / S(VECTOR), k, outer)] = piece;
+      *(LOCAL Piece*)&own[further] = piece;
     }
 }
 

@@ -124,6 +124,23 @@ class Fma(MainLoop):
             ],
             2: [(128, 128, 8, 8, 8), (128, 64, 8, 8, 8), (64, 128, 8, 8, 8), (64, 64, 8, 4, 4)],
         }.get(words_of(operator) // operator.members, [(64, 64, 8, 4, 4)])
+        if held(operator.sum) == Kind(F32, Complex):  # with more than 4 steps, its loop outgrows the instruction cache
+            shapes = [(64, 64, 4, 8, 8), (64, 64, 8, 4, 4)]
+        if words_of(operator) == 1:  # for tall products, wide ones, batches and deep ones
+            shapes += [
+                (256, 16, 8, 8, 4),
+                (128, 32, 8, 4, 8),
+                (128, 64, 8, 8, 8),
+                (16, 256, 8, 4, 8),
+                (32, 128, 8, 8, 4),
+            ]
+            shapes += [
+                (32, 32, 8, 4, 8),
+                (32, 32, 32, 4, 4),
+                (64, 32, 32, 4, 4),
+                (32, 64, 32, 4, 4),
+                (64, 64, 32, 4, 4),
+            ]
         found = [Schedule("fma", *shape, 2, "padded") for shape in shapes]  # whose offsets are all constants
         found += [Schedule("fma", *shape, 2) for shape in small]
         return [*for_stack(found, operator.members), Schedule("fma", 8, 8, 4, 1, 1, 1)]
@@ -142,7 +159,9 @@ class Fma(MainLoop):
         return slowest(cycles * np.maximum((8 / warps) ** 0.3, 1), c.latency / load.together, sharpness=4)
 
     def tile_cycles(self, t: Tilings, storing: Storing, costs: Costs) -> Array:
-        return np.asarray(storing.turns * (costs.fma.tile + costs.fma.store * t.m * t.n * storing.stored))
+        """Blocks that share a multiprocessor wait for their first tiles at the same time."""
+        waiting = np.ceil(storing.turns / t.per_sm) * costs.fma.tile
+        return np.asarray(waiting + storing.turns * costs.fma.store * t.m * t.n * storing.stored)
 
     def blocks_per_sm(self, operator: Operator, schedule: Schedule, device: DeviceInfo) -> int:
         """Registers hold the sums, the factors of two steps, a share of the next tile, and some addresses."""
