@@ -30,11 +30,23 @@ _THIN = 32  # rows or columns
 _POWERS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
 _RESIDENT = 512  # the threads on a multiprocessor, at 128 registers each
 _WAITING = 24  # the most runs that a thread holds in registers
+#: The bytes from which lines count as far apart, what a piece of one costs beyond its own, and how many come a cycle.
+_LONG_LINE, _PIECE_BYTES, _BYTES_A_CYCLE = 16 << 10, 200, 100
 
 
 def _run(operator: Operator) -> int:
     """How many neighbours along K a thread takes at once."""
     return max(16 // max(operator.a.itemsize, operator.b.itemsize), 1)
+
+
+def _streaming_cycles(t: Tilings, load: Workload, itemsize: int) -> Array:
+    """What a step waits for elements that no other team has brought. Memory is slow with short pieces of long lines."""
+    tiles, nbytes = (t.m, t.n), np.zeros(1)
+    for own, side in enumerate(load.sides):
+        if side.together_bytes > _LONG_LINE:
+            lines, share = np.minimum(tiles[own], load.sizes[own]), np.minimum(tiles[1 - own] / load.sizes[1 - own], 1)
+            nbytes = nbytes + share * lines * t.k * (itemsize + _PIECE_BYTES / (t.k if side.k_major else lines))
+    return nbytes / _BYTES_A_CYCLE
 
 
 class Dot(MainLoop):
@@ -61,6 +73,7 @@ class Dot(MainLoop):
         wide = min(run, 8)  # below, K is in lanes
         shapes = [(m, n, lanes, m, 2) for m in (1, 2, 4) for n, lanes in ((8, 32), (16, 8))]  # for B along K
         shapes += [(m, n * wide, 256 // n, m, wide) for m in (1, 2, 4) for n in (8, 32)]  # and along N
+        shapes += [(1, 4, 64, 1, 2)]
         shapes += [(8, 8 * wide, 16, 4, wide), (8, 16, 16, 4, 4), (4, 16, 4, 4, 4)]
         shapes += [(n, m, lanes, part_n, part_m) for m, n, lanes, part_m, part_n in shapes if m > 1]  # for a tall A
         shapes += [(n, n, 256 // (n // part) ** 2, part, part) for n, part in ((1, 1), (4, 2), (4, 4), (8, 4), (16, 4))]
@@ -82,12 +95,19 @@ class Dot(MainLoop):
         """It counts instructions, L1's cycles and L2's bytes, of which a short line wastes some."""
         c, size, sums = costs.dot, operator.a.itemsize, t.m * t.n * t.k
         issued, cached, drawn = sums * cycles_per_product(operator), 0.0, 0.0
-        for side, tile, sharers in zip(load.sides, (t.m, t.n), (t.part_n, t.part_m), strict=True):
+        parts, larger = (t.part_m, t.part_n), load.sides[load.sizes[0] <= load.sizes[1]]
+        lanes_along_k = larger.k_major & (
+            t.k >= 8 * _run(operator)
+        )  # and so each in another line of an operand across K
+        for side, tile, part, sharers in zip(load.sides, (t.m, t.n), parts, parts[::-1], strict=True):
             elements = sums / sharers
             issued = issued + elements * (c.load + c.widen * (size < 4) + c.transform * (not side.is_plain)) / 128
-            cached = cached + elements * size / min(16 * side.vector_bytes, 128)
+            vector = side.vector_bytes if side.k_major else np.minimum(side.vector_bytes, part * size)
+            served = np.where(lanes_along_k & (not side.k_major), 2 * vector, np.minimum(16 * vector, 128))
+            cached = cached + elements * size / served
             drawn = drawn + tile * t.k * np.maximum(64 / (t.k if side.k_major else tile), size) / c.l2_bytes_a_cycle
-        return slowest(issued, cached, drawn, c.latency / t.stages / load.together, sharpness=3)
+        latency = c.latency / t.stages / load.together
+        return slowest(issued, cached, drawn, _streaming_cycles(t, load, size), latency, sharpness=3)
 
     def tile_cycles(self, t: Tilings, storing: Storing, costs: Costs) -> Array:
         each = costs.dot.store * t.m * t.n * storing.stored
