@@ -37,6 +37,7 @@ inline f32 flushed(f32 x) { return __builtin_fabsf(x) < __FLT_MIN__ ? 0 * x : x;
 struct Registers { void* const* at; int count; };
 inline void store_words(u64 to, Registers from) { for (int i = 0; i < from.count; ++i) ((u32*)to)[i] = *(u32*)from.at[i]; }
 inline void load_words(Registers to, u64 from) { for (int i = 0; i < to.count; ++i) *(u32*)to.at[i] = ((u32*)from)[i]; }
+inline void load_doubles(Registers to, const void* from) { for (int i = 0; i < to.count; ++i) *(f64*)to.at[i] = ((f64*)from)[i]; }
 
 [[noreturn]] void fail(const char* format, ...);
 u8* shared_memory();

@@ -42,6 +42,7 @@ INSTRUCTIONS = {
     r"lop3\.b32": "put($=0, look_up_bits($1...))",
     r"prmt\.b32": "put($=0, permute_bytes($1...))",
     rf"ld{_SHARED}\.([usf]\d+)": "put($=0, *(<1>*)from_shared($1))",
+    rf"ld{_SHARED}\.v2\.f64": "load_doubles($&0, from_shared($1))",
     rf"st{_SHARED}\.([usf]\d+)": "*(<1>*)from_shared($0) = as<<1>>($1)",
     r"st\.global\.cg\.v4\.u32": "store_words($0, $&1)",
     r"ld\.global\.cg\.v4\.u32": "load_words($&0, $1)",

@@ -4,6 +4,8 @@
 //
 // Each warp owns PART_M x PART_N of the tile. An operand with a transform goes through registers instead of cp.async.
 // A last, partial tile is taken first, so that the loop itself checks no bounds.
+//
+// If K is short, a block PERSISTS: it takes every sizes.blocks-th unit, and stores one while the next is on its way.
 
 #include "scheduler.cl"
 #include "patch.cuh"
@@ -16,24 +18,27 @@ constexpr int STEP_K = STEP_BYTES / sizeof(a_Element), STEPS = TILE_K / STEP_K;
 // the next on the same sum, and not wait long enough between the two. A read between them does.
 constexpr bool READS_AHEAD = sizeof(Sum) < 8 || a_PART * b_PART > 512;
 
-// 16 x STEP_K of A, or two halves of 8 x STEP_K of B.
-union Fragment { u32 words[4]; f64 doubles[STEP_BYTES / 16]; };
+// 16 x STEP_K of A, or two halves of 8 x STEP_K of B. A complex number is two neighbouring doubles.
+union Fragment { u32 words[STEP_BYTES / 8]; f64 doubles[STEP_BYTES / 16]; };
 
 INLINE u32 shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
 
-// Copies `valid` bytes, and fills up with zeros.
-template <int BYTES>
-INLINE void copy_async(void* to, const void* from, int valid) {
-  if constexpr (BYTES == 16) asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from), "r"(valid));
-  else asm volatile("cp.async.ca.shared.global [%0], [%1], %3, %2;" ::"r"(shared_address(to)), "l"(from), "r"(valid), "n"(BYTES));
+// Hides how a number came about. Or else the compiler regroups an address, and holds each constant's sum in a register.
+INLINE u32 opaque(u32 x) { asm("" : "+r"(x)); return x; }
+
+// Copies `valid` bytes, and fills up with zeros. Only whole vectors can bypass L1.
+template <int BYTES, bool CACHED>
+INLINE void copy_async(u32 to, const void* from, int valid) {
+  if constexpr (BYTES == 16 && !CACHED) asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(valid));
+  else asm volatile("cp.async.ca.shared.global.L2::128B [%0], [%1], %3, %2;" ::"r"(to), "l"(from), "r"(valid), "n"(BYTES));
 }
 INLINE void commit_copies() { asm volatile("cp.async.commit_group;"); }
 INLINE void await_oldest_tile() { asm volatile("cp.async.wait_group %0;" ::"n"(STAGES - 2) : "memory"); BARRIER(); }
 
 template <bool TURN>
-INLINE void load_matrices(Fragment& to, const void* from) {
+INLINE void load_matrices(Fragment& to, u32 from) {
 #define LDMATRIX(how) asm volatile("ldmatrix.sync.aligned.m8n8.x4" how ".shared.b16 {%0, %1, %2, %3}, [%4];" \
-  : "=r"(to.words[0]), "=r"(to.words[1]), "=r"(to.words[2]), "=r"(to.words[3]) : "r"(shared_address(from)))
+  : "=r"(to.words[0]), "=r"(to.words[1]), "=r"(to.words[2]), "=r"(to.words[3]) : "r"(from))
   if constexpr (TURN) LDMATRIX(".trans"); else LDMATRIX("");
 }
 
@@ -44,19 +49,42 @@ INLINE u32 to_tf32(u32 x) { asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(x) : "f"(as_fl
   : "r"(a.words[0]), "r"(a.words[1]), "r"(a.words[2]), "r"(a.words[3]), "r"(b.words[2 * half]), "r"(b.words[2 * half + 1]))
 INLINE void mma(f32* d, const Fragment& a, const Fragment& b, int half) { MMA("+f"); }
 INLINE void mma(i32* d, const Fragment& a, const Fragment& b, int half) { MMA("+r"); }
-INLINE void mma(f64* d, const Fragment& a, const Fragment& b, int half) {
-#if STEP_BYTES == 64
-  asm volatile("mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-               : "+d"(d[0]), "+d"(d[1]), "+d"(d[2]), "+d"(d[3])
-               : "d"(a.doubles[0]), "d"(a.doubles[1]), "d"(a.doubles[2]), "d"(a.doubles[3]), "d"(b.doubles[2 * half]), "d"(b.doubles[2 * half + 1]));
-#elif __CUDA_ARCH__ >= 900
+
+// The float64 products of depth 4 and 8. Before Hopper there is only m8n8k4.
+INLINE void mma_k4(f64& d0, f64& d1, f64& d2, f64& d3, const f64* a, f64 b) {
+#if __CUDA_ARCH__ >= 900
   asm volatile("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
-               : "+d"(d[0]), "+d"(d[1]), "+d"(d[2]), "+d"(d[3]) : "d"(a.doubles[0]), "d"(a.doubles[1]), "d"(b.doubles[half]));
+               : "+d"(d0), "+d"(d1), "+d"(d2), "+d"(d3) : "d"(a[0]), "d"(a[1]), "d"(b));
 #else
-  UNROLL for (int i = 0; i < 2; ++i)
-    asm volatile("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
-                 : "+d"(d[2 * i]), "+d"(d[2 * i + 1]) : "d"(a.doubles[i]), "d"(b.doubles[half]));
+  asm volatile("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};" : "+d"(d0), "+d"(d1) : "d"(a[0]), "d"(b));
+  asm volatile("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};" : "+d"(d2), "+d"(d3) : "d"(a[1]), "d"(b));
 #endif
+}
+
+INLINE void mma_k8(f64& d0, f64& d1, f64& d2, f64& d3, const f64* a, const f64* b) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+               : "+d"(d0), "+d"(d1), "+d"(d2), "+d"(d3) : "d"(a[0]), "d"(a[1]), "d"(a[2]), "d"(a[3]), "d"(b[0]), "d"(b[1]));
+#else
+  mma_k4(d0, d1, d2, d3, a, b[0]);
+  mma_k4(d0, d1, d2, d3, a + 2, b[1]);
+#endif
+}
+
+INLINE void mma(f64* d, const Fragment& a, const Fragment& b, int half) {
+  if constexpr (STEP_K == 8) mma_k8(d[0], d[1], d[2], d[3], a.doubles, &b.doubles[2 * half]);
+  else mma_k4(d[0], d[1], d[2], d[3], a.doubles, b.doubles[half]);
+}
+
+// A complex x of A is the real block [re x, -im x; im x, re x], and a y of B the column [re y; im y]. So an instruction
+// takes 8 rows of A, and gives the sums' real parts in its upper half and their imaginary parts in its lower.
+INLINE void mma(f64x2* d, const Fragment& a, const Fragment& b, int half) {
+  UNROLL for (int i = 0; i < 4; i += 2) {
+    f64 negated;  // by its sign bit, which leaves the float64 unit to the products
+    asm("xor.b64 %0, %1, 0x8000000000000000;" : "=d"(negated) : "d"(a.doubles[i + 1]));
+    const f64 block[] = {a.doubles[i], a.doubles[i + 1], negated, a.doubles[i]};
+    mma_k8(d[i].x, d[i + 1].x, d[i].y, d[i + 1].y, block, &b.doubles[2 * half]);
+  }
 }
 
 #define S(name) a_##name
@@ -68,58 +96,75 @@ INLINE void mma(f64* d, const Fragment& a, const Fragment& b, int half) {
 
 constexpr int WIDTH = MEMBERS * b_PART;  // a warp's columns, one member's after another's
 
-// `row` and `column` are where the warp's part lies in the tile.
-INLINE void sum_tile(PARAMETERS, Sum (&sums)[a_PART / 16][WIDTH / 2], u8* memory, const Work& work,
-                     const a_Lines& a_lines, const b_Lines& b_lines, int row, int column) {
-  constexpr int STAGE_BYTES = a_tile::BYTES + b_tile::BYTES;
-  const u32 a_lane = a_tile::lane_offset<true>(row), b_lane = b_tile::lane_offset<false>(column);
-  a_Fetched a_fetched;
-  b_Fetched b_fetched;
-  Fragment a[2][a_PART / 16], b[2][WIDTH / 16];
+// A stage is named by its offset.
+constexpr int STAGE_BYTES = a_tile::BYTES + b_tile::BYTES, LAST_STAGE = (STAGES - 1) * STAGE_BYTES;
 
-  const auto begin = [&](u8* stage, Index k, int left) {
-    a_tile::begin(ARGUMENTS, stage, a_fetched, a_lines, k, left);
-    b_tile::begin(ARGUMENTS, stage + a_tile::BYTES, b_fetched, b_lines, k, left);
-  };
-  const auto finish = [&](u8* stage, int left) {
-    a_tile::finish(ARGUMENTS, stage, a_fetched, left);
-    b_tile::finish(ARGUMENTS, stage + a_tile::BYTES, b_fetched, left);
-  };
-  const auto read = [&](const u8* stage, int step) {
-    a_tile::read<true>(a[step % 2], stage, a_lane, step);
-    UNROLL for (int member = 0; member < MEMBERS; ++member)
-      b_tile::read<false>(&b[step % 2][member * b_PART / 16], stage + a_tile::BYTES + member * b_tile::MEMBER_BYTES, b_lane, step);
-  };
+// Brings the tiles of a stretch of K into the stages.
+struct Feed {
+  u8* memory;
+  a_tile::Copies a;
+  b_tile::Copies b;
+  Index next, end;  // of the whole tiles
 
-  const int first_count = (work.end - work.begin - 1) % TILE_K + 1;
-  const Index end = work.end - first_count;
-  Index next = work.begin;
-  begin(memory, end, first_count);
-  finish(memory, first_count);
-  commit_copies();
-  ROLLED for (int stage = 1; stage < STAGES - 1; ++stage, next += TILE_K) {
-    if (next < end) {
-      begin(memory + stage * STAGE_BYTES, next, TILE_K);
-      finish(memory + stage * STAGE_BYTES, TILE_K);
-    }
-    commit_copies();
+  // This touches no memory, and so need not await the inputs.
+  INLINE void aim(PARAMETERS, const Work& work) {
+    a_tile::aim(ARGUMENTS, a, memory, work.batch, work.row, sizes.rows);
+    b_tile::aim(ARGUMENTS, b, memory + a_tile::BYTES, work.batch, work.column, sizes.columns);
   }
-  await_oldest_tile();
-  if (READS_AHEAD) read(memory, 0);
 
-  u8 *const last = memory + (STAGES - 1) * STAGE_BYTES, *reading = memory, *writing = last;
-  ROLLED for (; next <= end + (STAGES - 2) * TILE_K; next += TILE_K) {
+  // Begins to fill all stages but the last.
+  INLINE void start(PARAMETERS, const Work& work) {
+    const int count = (work.end - work.begin - 1) % TILE_K + 1;
+    next = work.begin, end = work.end - count;
+    a_tile::rewind(ARGUMENTS, a, next), b_tile::rewind(ARGUMENTS, b, next);
+    a_tile::begin<true>(ARGUMENTS, a, 0, end, count), b_tile::begin<true>(ARGUMENTS, b, 0, end, count);
+    finish(ARGUMENTS, 0, count);
+    commit_copies();
+    ROLLED for (u32 stage = STAGE_BYTES; stage < LAST_STAGE; stage += STAGE_BYTES, advance(ARGUMENTS)) {
+      if (next < end) begin(ARGUMENTS, stage), finish(ARGUMENTS, stage, TILE_K);
+      commit_copies();
+    }
+  }
+
+  INLINE void begin(PARAMETERS, u32 stage) {
+    a_tile::begin<false>(ARGUMENTS, a, stage, next, TILE_K), b_tile::begin<false>(ARGUMENTS, b, stage, next, TILE_K);
+  }
+
+  INLINE void finish(PARAMETERS, u32 stage, int left) {
+    a_tile::finish(ARGUMENTS, memory + stage, a.fetched, left);
+    b_tile::finish(ARGUMENTS, memory + a_tile::BYTES + stage, b.fetched, left);
+  }
+
+  INLINE void advance(PARAMETERS) { next += TILE_K, a_tile::advance(ARGUMENTS, a), b_tile::advance(ARGUMENTS, b); }
+};
+
+// `row` and `column` are where the warp's part lies in the tile.
+INLINE void sum_tile(PARAMETERS, Sum (&sums)[a_PART / 16][WIDTH / 2], Feed& feed, const Work& work, int row, int column) {
+  const u32 a_lane = shared_address(feed.memory) + a_tile::lane_offset<true>(row);
+  const u32 b_lane = shared_address(feed.memory) + b_tile::lane_offset<false>(column);
+  Fragment a[2][a_PART / 16], b[2][WIDTH / 16];
+  const auto read = [&](u32 stage, int step) {
+    a_tile::read<true>(a[step % 2], a_lane, stage, 0, step);
+    UNROLL for (int member = 0; member < MEMBERS; ++member)
+      b_tile::read<false>(&b[step % 2][member * b_PART / 16], b_lane, stage, a_tile::BYTES + member * b_tile::MEMBER_BYTES, step);
+  };
+  await_oldest_tile();
+  if (READS_AHEAD) read(0, 0);
+
+  const Index &next = feed.next, end = feed.end;
+  u32 reading = 0, writing = LAST_STAGE;
+  ROLLED for (; next <= end + (STAGES - 2) * TILE_K; feed.advance(ARGUMENTS)) {
     UNROLL for (int step = 0; step < STEPS; ++step) {
       if (step == 0 && !READS_AHEAD) read(reading, 0);
       if (step == STEPS - 1) {
-        if (next < end) finish(writing, TILE_K);
+        if (next < end) feed.finish(ARGUMENTS, writing, TILE_K);
         commit_copies();
         await_oldest_tile();
         writing = reading;
-        reading = reading == last ? memory : reading + STAGE_BYTES;
+        reading = reading == LAST_STAGE ? 0 : reading + STAGE_BYTES;
       }
       if (step < STEPS - 1 || READS_AHEAD) read(reading, (step + 1) % STEPS);
-      if (step == 0 && next < end) begin(writing, next, TILE_K);
+      if (step == 0 && next < end) feed.begin(ARGUMENTS, writing);
       UNROLL for (int j = 0; j < WIDTH / 8; ++j)
         UNROLL for (int turn = 0; turn < a_PART / 16; ++turn) {
           const int i = j % 2 ? a_PART / 16 - 1 - turn : turn;
@@ -147,22 +192,39 @@ KERNEL kernsmith_mma(KERNEL_PARAMETERS) {
   SHARED(u8, memory);
   constexpr int WARP_ROWS = a_TILE / a_PART, WARP_COLUMNS = b_TILE / b_PART;
   const u32 warp = threadIdx.x / 32, row = warp % WARP_ROWS * a_PART, column = warp / WARP_ROWS * b_PART;
+  const u32 turns = PERSISTS ? (sizes.units - 1 - BLOCK) / (u32)sizes.blocks + 1 : turns_of(ARGUMENTS);
+  Feed feed = {memory};
+  Work coming;
   if (AWAITS_FIRST) AWAIT_INPUTS();
-  for (u32 turn = 0; turn < turns_of(ARGUMENTS); ++turn) {
-    const Work work = work_of(ARGUMENTS, BLOCK, turn, a_TILE, b_TILE);
+  if (PERSISTS) {
+    feed.aim(ARGUMENTS, coming = work_of(ARGUMENTS, BLOCK, 0, a_TILE, b_TILE));
+    AWAIT_INPUTS();
+    feed.start(ARGUMENTS, coming);
+  }
+  ROLLED for (u32 turn = 0; turn < turns; ++turn) {
+    const Work work = PERSISTS ? coming : work_of(ARGUMENTS, BLOCK, turn, a_TILE, b_TILE);
     if (!work.exists) continue;
-    const a_Lines a_lines = a_locate(ARGUMENTS, work.batch, work.row, sizes.rows);
-    const b_Lines b_lines = b_locate(ARGUMENTS, work.batch, work.column, sizes.columns);
     Sum sums[a_PART / 16][WIDTH / 2] = {};
-    if (!AWAITS_FIRST) AWAIT_INPUTS();
-    if (has_terms(&work)) sum_tile(ARGUMENTS, sums, memory, work, a_lines, b_lines, row, column);
+    if (!PERSISTS) {
+      feed.aim(ARGUMENTS, work);
+      if (!AWAITS_FIRST) AWAIT_INPUTS();
+    }
+    if (has_terms(&work)) {
+      if (!PERSISTS) feed.start(ARGUMENTS, work);
+      sum_tile(ARGUMENTS, sums, feed, work, row, column);
+    }
     const bool is_whole = JOIN_STRETCHES(THREADS / 32, sums, work, warp);
 
-    BARRIER();  // the patches lie where the tiles were
+    BARRIER();  // the patches lie where the tiles were: if the block persists, in the stage that is filled last
+    if (PERSISTS && turn + 1 < turns) {
+      feed.aim(ARGUMENTS, coming = work_of(ARGUMENTS, BLOCK + (turn + 1) * sizes.blocks, 0, a_TILE, b_TILE));
+      feed.start(ARGUMENTS, coming);
+    }
+    Sum* const patch = (Sum*)(memory + PERSISTS * LAST_STAGE + warp * PATCH_BYTES);
     const Index row_slot = work.row_run * WARP_ROWS + warp % WARP_ROWS, column_slot = work.column_run * WARP_COLUMNS + warp / WARP_ROWS;
     UNROLL for (int i = 0; i < a_PART / 16; ++i) {
       const Strip strip = {work.batch, work.row + (int)row + 16 * i, work.column + (int)column, 0, work.rows, row_slot, column_slot};
-      if (is_whole && strip.row < work.rows) store_through_patch<b_PART>(ARGUMENTS, sums[i], (Sum*)(memory + warp * PATCH_BYTES), strip);
+      if (is_whole && strip.row < work.rows) store_through_patch<b_PART>(ARGUMENTS, sums[i], patch, strip);
     }
     if (HAS_TURNS) BARRIER();  // the next turn's tiles lie where the patches are
   }
