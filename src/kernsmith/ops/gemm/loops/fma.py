@@ -139,7 +139,6 @@ class Fma(MainLoop):
                 (32, 32, 32, 4, 4),
                 (64, 32, 32, 4, 4),
                 (32, 64, 32, 4, 4),
-                (64, 64, 32, 4, 4),
             ]
         found = [Schedule("fma", *shape, 2, "padded") for shape in shapes]  # whose offsets are all constants
         found += [Schedule("fma", *shape, 2) for shape in small]

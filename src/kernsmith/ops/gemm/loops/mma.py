@@ -127,12 +127,11 @@ class Mma(MainLoop):
 
     def presets(self, operator: Operator, device: DeviceInfo) -> list[Schedule]:
         size = operator.a.itemsize  # below, K is in bytes
-        large = [(128, 256, 128, 64, 64, 3), (128, 128, 128, 64, 64, 3), (128, 128, 64, 64, 64, 4)]
+        large = [(128, 256, 128, 64, 64, stages) for stages in (3, 4)]
+        large += [(128, 128, 128, 64, 64, 3), (128, 128, 64, 64, 64, 4)]
         if size == 16:
             large = [(64, 64, 128, 32, 32, 4), (64, 64, 128, 32, 32, 3)]
-        elif size == 8:
-            large = [(128, 128, 128, 64, 32, 3)]
-        elif operator.float32 == "emulate":  # a step's products take registers too
+        elif size == 8 or operator.float32 == "emulate":  # their sums take more registers
             large = [(128, 128, 128, 64, 32, 3), (128, 64, 128, 64, 32, 3)]
         small = [(64, 64, 128, 32, 32, 4), (32, 32, 256, 16, 16, 4), (32, 32, 128, 16, 16, 3)]
         # Each of these is also taken the other way round. A deep product needs many bytes on their way, and a tall one
@@ -141,6 +140,7 @@ class Mma(MainLoop):
         narrow += [(64, 16, 128, 16, 16, 3), (64, 32, 128, 16, 32, 3)]
         if size < 16:
             small += [(64, 64, 256, 16, 32, 4), (64, 64, 128, 32, 32, 3), (32, 32, 64, 16, 16, 2)]
+        if size < 8:
             narrow += [(128, n, k, 32, n, 2) for n in (16, 32) for k in (64, 128)]
         small += narrow + [(n, m, k, columns, rows, stages) for m, n, k, rows, columns, stages in narrow]
         found = [
