@@ -227,10 +227,13 @@ def test_the_shipped_table_serves_any_sm_90_card_and_both_16_bit_types():
         (np.float32, (1, 1, 4096, 4096), "dot"),
         (np.float32, (1, 16, 16, 100_000), "dot"),
         (BF16, (20_000, 8, 8, 8), "dot"),
+        (np.float64, (1, 1, 9000, 7000), "dot"),
+        (BF16, (1, 300_000, 16, 40), "mma"),
+        (BF16, (9000, 32, 32, 32), "mma"),
         (E4M3, (1, 1, 2048, 2048), "wgmma"),
     ],
 )
-def test_what_memory_bounds_gets_the_dot_loop_unless_it_must_widen_bytes(dtype, shape, loop):
+def test_what_memory_bounds_gets_small_tiles_unless_it_must_widen_bytes(dtype, shape, loop):
     batch, m, n, k = shape
     a, b, out = np.empty((batch, m, k), dtype), np.empty((batch, n, k), dtype).mT, np.empty((batch, m, n), np.float32)
     assert kernel_for("sm_90", ops.Gemm(), a, b, out=out).default["LOOP"] == loop

@@ -181,7 +181,7 @@ class CostModel:
         if self._loop.emulates(self._operator):
             total = total + c.finish + 2 * partials / splits / bandwidth + self._measuring_cycles(costs)
         is_too_fine = is_split & ((blocks > 4 * self._units) | (depth < 2 * splits))
-        is_futile = streams & ((4 * blocks < self._units) | (turns > 8) | (depth < 8) | (waves == turns))
+        is_futile = streams & ((4 * blocks < self._units) | (turns > 8 * t.per_sm) | (depth < 8) | (waves == turns))
         return np.where(is_too_fine | is_futile, np.inf, total)
 
     def _measuring_cycles(self, costs: Costs) -> float:

@@ -15,7 +15,7 @@ from kernsmith.ops.trace.tape import Tape, replay, trace
 STREAM_K = 0
 #: The values of the parameters that mean the same in every loop. The first is the one that does nothing.
 COMMON: Mapping[str, tuple[Any, ...]] = {
-    "SPLIT_K": (1, 2, 3, 4, 6, 8, 12, 16, 32, 64, 128, STREAM_K),
+    "SPLIT_K": (1, 2, 3, 4, 6, 8, 12, 16, 32, 64, 128, 256, STREAM_K),
     "PACK": ("none", "a", "b", "ab"),
     "LEAD_M": ("out", "in"),
     "LEAD_N": ("out", "in"),

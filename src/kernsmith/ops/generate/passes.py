@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from kernsmith.backends.contract import DeviceInfo
 from kernsmith.backends.plan import Launch
 from kernsmith.core.dtypes import DType
 from kernsmith.core.expression import ceil_div
@@ -16,6 +17,7 @@ from kernsmith.ops.trace.c_code import F32, CodeBuilder, Kind
 
 _THREADS = 256
 _LONG_LINE = 512  # elements: one more index in the line would gain nothing
+_FILLING, _MOST_LANES = 1024, 32  # threads for each compute unit, and for one sum
 _MOST_PLANES = 12  # that a thread writes from one read
 
 
@@ -72,15 +74,17 @@ class Pass:
         most = tile_m * tile_n // threads if transposes else 16
         read = widest_vector(lead, self.terms.sources, rows if transposes else columns, extents, most)
         written = widest_vector(self.sinks[0], (*self.finish.sources, *self.sinks), columns, extents, most)
+        lanes = 1
         if not transposes:
             read = written = min(read, written)
-            vectors = threads * (
+            lanes = self._depth_lanes(read, threads, context.device)
+            vectors = (threads // lanes) * (
                 self.tiling.vectors or (1 if self.depth else 8 if read * self.kind.itemsize <= 4 else 4)
             )
             across = min(
                 _power_below(2 * ceil_div(self.size(columns), read) - 1), 64 if self.size(rows) >= 16 else vectors
             )
-            tile_m, tile_n = vectors // across, across * read
+            tile_m, tile_n = max(vectors // across, 1), min(across, vectors) * read
 
         groups = {"batch": batch, "row": rows, "column": columns}
         sizes = [*map(self.size, groups.values())]
@@ -89,7 +93,7 @@ class Pass:
         program.define(
             TILE_M=tile_m, TILE_N=tile_n, TURNS=transposes, ADDS=bool(self.depth), PLANES=self.size(self.planes)
         )
-        program.define(BY_COLUMNS=self.tiling.by_columns, WHOLE_TILES=self.tiling.whole_tiles)
+        program.define(BY_COLUMNS=self.tiling.by_columns, WHOLE_TILES=self.tiling.whole_tiles, DEPTH_LANES=lanes)
         program.sizes(
             rows=sizes[1], columns=sizes[2], depth=self.size(self.depth), row_tiles=row_tiles, column_tiles=column_tiles
         )
@@ -104,10 +108,18 @@ class Pass:
         reader.print_reader(program, self.kind)
         writer = View("d", self.finish, groups | {"plane": self.planes}, "column", written, extents, real)
         writer.print_writer(program, self.kind, self.sinks)
-        shared_bytes = tile_m * tile_n * self.kind.itemsize if transposes else 0
+        shared_bytes = tile_m * tile_n * lanes * self.kind.itemsize if transposes or lanes > 1 else 0
         return program.launch(
             KERNELS / "map.cl", sizes[0] * row_tiles * column_tiles, threads, shared_bytes, self.tiling.per_sm
         )
+
+    def _depth_lanes(self, vector: int, threads: int, device: DeviceInfo) -> int:
+        """How many threads share a sum: enough to fill a GPU, if each is then left four terms."""
+        if device.kind != "gpu" or self.tiling.vectors or vector * self.kind.itemsize > 32:
+            return 1
+        spare = _FILLING * device.compute_units * vector // self.size(self.labels)
+        lanes = _power_below(max(min(self.size(self.depth) // 4, spare, _MOST_LANES, threads), 1))
+        return lanes if lanes >= 4 else 1
 
     def _find_planes(self) -> Labels:
         """The short indices that only choose among functions of one array's element, such as a number's parts."""

@@ -3,13 +3,16 @@
 //
 //   global --fetch, add--> registers [--> shared, if the terms lie along rows and D along columns -->] --> global
 
+// Where sums are few and long, DEPTH_LANES threads share each, and the first of them owns it.
+enum { OWNERS = THREADS / DEPTH_LANES };
+
 // The vector that a thread handles in a pass, where `across` elements make a line of the tile.
 INLINE i32x2 vector_of(int pass, int across, int vector) {
-  const u32 lanes = across / vector;
-  return pair_i32((u32)THREAD / lanes + pass * THREADS / lanes, ((u32)THREAD % lanes + pass * THREADS % lanes) * vector);
+  const u32 lanes = across / vector, owner = DEPTH_LANES > 1 ? (u32)THREAD % OWNERS : THREAD;
+  return pair_i32(owner / lanes + pass * OWNERS / lanes, (owner % lanes + pass * OWNERS % lanes) * vector);
 }
 
-enum { a_PASSES = TILE_M * TILE_N / a_VECTOR / THREADS, d_PASSES = TILE_M * TILE_N / d_VECTOR / THREADS };
+enum { a_PASSES = TILE_M * TILE_N / a_VECTOR / OWNERS, d_PASSES = TILE_M * TILE_N / d_VECTOR / OWNERS };
 typedef PACKET(Sum, a_VECTOR, LESSER(a_VECTOR * sizeof(Sum), 16)) Sums;
 
 // The tile is kept as [column][row], swizzled so that reading across it meets no bank twice.
@@ -66,10 +69,38 @@ INLINE void store(PARAMETERS, d_Place place, const d_Raw* operands, const Sums* 
 }
 #endif
 
+#if DEPTH_LANES > 1
+// A lane adds every DEPTH_LANES-th term, and the owner then adds the lanes' sums in order.
+INLINE Sums sum_in_lanes(PARAMETERS, a_Place place, LOCAL Sums* handed) {
+  const int lane = (u32)THREAD / OWNERS;
+  Sums sums;
+  ROLLED for (Index first = lane; first < sizes.depth; first += 4 * DEPTH_LANES) {
+    a_Raw raws[4];
+    UNROLL for (int n = 0; n < 4; ++n)
+      raws[n] = a_fetch(ARGUMENTS, a_sum(place, a_depth(ARGUMENTS, LESSER(first + n * DEPTH_LANES, sizes.depth - 1))));
+    UNROLL for (int n = 0; n < 4; ++n)
+      UNROLL for (int i = 0; i < a_VECTOR; ++i) {
+        const Sum term = a_value(ARGUMENTS, &raws[n], i);
+        if (first + n * DEPTH_LANES < sizes.depth) sums.at[i] = !n && first == lane ? term : add(sums.at[i], term);
+      }
+  }
+  handed[THREAD] = sums;
+  BARRIER();
+  if (!lane)
+    UNROLL for (int other = 1; other < DEPTH_LANES; ++other) {
+      const Sums terms = handed[other * OWNERS + THREAD];
+      UNROLL for (int i = 0; i < a_VECTOR; ++i) sums.at[i] = add(sums.at[i], terms.at[i]);
+    }
+  return sums;
+}
+#endif
+
 KERNEL kernsmith_map(KERNEL_PARAMETERS) {
   BIND_ARGUMENTS
 #if TURNS
   SHARED(Sum, tile);
+#elif DEPTH_LANES > 1
+  SHARED(Sums, handed);
 #endif
   const u32 inner_tiles = BY_COLUMNS ? sizes.row_tiles : sizes.column_tiles;
   const u32 outer_tiles = BY_COLUMNS ? sizes.column_tiles : sizes.row_tiles;
@@ -86,6 +117,10 @@ KERNEL kernsmith_map(KERNEL_PARAMETERS) {
   }
   AWAIT_INPUTS();
   Sums sums[a_PASSES];
+#if DEPTH_LANES > 1
+  sums[0] = sum_in_lanes(ARGUMENTS, places[0], handed);
+  if (THREAD >= OWNERS) return;
+#else
   UNROLL for (int pass = 0; pass < a_PASSES; ++pass) {
     const a_Raw raw = a_fetch(ARGUMENTS, places[pass]);
     UNROLL for (int i = 0; i < a_VECTOR; ++i) sums[pass].at[i] = a_value(ARGUMENTS, &raw, i);
@@ -99,6 +134,7 @@ KERNEL kernsmith_map(KERNEL_PARAMETERS) {
       const a_Raw raw = a_fetch(ARGUMENTS, opaque(a_sum(places[pass], a_depth(ARGUMENTS, k))));
       UNROLL for (int i = 0; i < a_VECTOR; ++i) sums[pass].at[i] = add(sums[pass].at[i], a_value(ARGUMENTS, &raw, i));
     }
+#endif
 #endif
 
 #if TURNS
