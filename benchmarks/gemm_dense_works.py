@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-from gemm_works import BF16, DEVICE, F32, F64, Work, matrix, product
+from gemm_works import BF16, DEVICE, F32, F64, SEED, Work, matrix, product
 
 from kernsmith import ops
 
@@ -22,12 +22,12 @@ def _size(rng: random.Random, least: int, most: int, step: int = 8) -> int:
 
 
 def _random_shapes(name: str, count: int, least: int, most: int) -> list[tuple[int, int, int]]:
-    rng = random.Random(name)
+    rng = random.Random(name + SEED)
     return [(_size(rng, least, most), _size(rng, least, most), _size(rng, least, most)) for _ in range(count)]
 
 
 def linear(**options: Any) -> Iterator[Work]:
-    rng = random.Random("linear")
+    rng = random.Random("linear" + SEED)
     for n, k in _WEIGHTS:
         for m in (1, *(_size(rng, *span, 1) for span in ((2, 16), (17, 128), (129, 512), (513, 2048))), 4096):
             yield product((m, n, k), BF16, "NT", **options)
@@ -58,7 +58,7 @@ def thin(seed: str = "thin", **options: Any) -> Iterator[Work]:
     def batches(count: int, n: int, dtype: torch.dtype) -> list[torch.Tensor]:
         return [torch.randn(count, n, n, device=DEVICE, dtype=dtype) for _ in "ab"]
 
-    size = functools.partial(_size, random.Random(seed))
+    size = functools.partial(_size, random.Random(seed + SEED))
     for dtype in (BF16, F32, F64):
         name = str(dtype).removeprefix("torch.")
         for orders in ("NN", "TN"):

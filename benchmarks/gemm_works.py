@@ -16,6 +16,8 @@ BF16, F16, F32, F64 = torch.bfloat16, torch.float16, torch.float32, torch.float6
 DEVICE = "cuda"
 CUBE = (4096, 4096, 4096)
 UNALIGNED = (4097, 4095, 4093)
+#: Of the random shapes. Change it once the cost model has been adjusted with their results in view.
+SEED = "unseen"
 _COMPILED = (1, 2, 6)  # the shapes on which torch.compile is raced too, since it takes long
 
 Rows = Sequence[Mapping[str, str]]
@@ -92,7 +94,7 @@ def fused(rows: Rows, **options: Any) -> Iterator[Work]:
 
 def untuned(**options: Any) -> Iterator[Work]:
     """Sizes are log-uniform from 256 to 8,192. In every fourth product, M or N is from 8 to 128."""
-    rng = random.Random(0)
+    rng = random.Random(SEED)
     for index in range(20):
         shape = [8 * round(2 ** rng.uniform(5, 10)) for _ in range(3)]
         if index % 4 == 0:

@@ -3,9 +3,10 @@
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
-import sysconfig
+import sys
 from pathlib import Path
 
 import kit
@@ -277,10 +278,8 @@ def test_the_tutorials_commands_run_on_each_example(example, tmp_path):
     directory = shutil.copytree(ROOT / "examples/round_trip" / example, tmp_path / example)
     page = (ROOT / "tutorial/round_trip.md").read_text()
     commands = "".join(re.findall(r"^```sh\n(.*?)^```", page, re.DOTALL | re.MULTILINE))
-    environment = os.environ | {"PATH": sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"]}
-    done = subprocess.run(
-        ["sh", "-ec", commands], cwd=directory, env=environment, capture_output=True, text=True, check=False
-    )
+    command = f'kernsmith() {{ {shlex.quote(sys.executable)} -m kernsmith "$@"; }}\n'  # it need not be installed
+    done = subprocess.run(["sh", "-ec", command + commands], cwd=directory, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "warning" not in done.stderr.lower()
     assert re.findall(r"20 steps are right at n = (\d+)", done.stdout) == ["1026", "1026", "333"]
