@@ -1,6 +1,6 @@
 """The constants of the cost model, in cycles unless they say otherwise. `costs.json` has their values.
 
-`benchmarks/gemm_costs.py` fits them to timings. Each is positive.
+`benchmarks/gemm_costs.py` fits them to timings. Each is positive. `loops/unpack_wgmma.py` has that loop's own.
 """
 
 import functools

@@ -1,6 +1,7 @@
 """Products that tensor cores cannot take as they are, as longer sums of real numbers that they can.
 
 A complex product is a real one of twice the depth, with a stack of two: one member for each part of the result.
+complex128 is the exception, since the `mma` loop takes it as it is.
 
 An emulated float32 is two float16 parts: its rounded value, and the rounded rest. Three of their four products reach
 float32's digits, so the depth grows threefold. `emulation.py` first scales the operands into float16's range.

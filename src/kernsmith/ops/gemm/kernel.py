@@ -156,8 +156,8 @@ class GemmSpec(OpSpec):
     def _likely_loops(self) -> list[str]:
         """Tensor cores are faster if they take the elements as they are; and Hopper's, if it need pack nothing.
 
-        A tiny matrix leaves most of them idle. So does a vector, but any other loop is slow to widen bytes. For many
-        rows, it is faster to unpack weights once, beforehand.
+        Small matrices fill `mma`'s tiles better than Hopper's, and a tiny one leaves most tensor cores idle. So does a
+        vector, but any other loop is slow to widen bytes. For many rows, it is faster to unpack weights beforehand.
         """
         problem, (_, m, n, _) = self.problem, self.problem.typical_sizes.values()
         loops = [name for name in self.loops if LOOPS[name].suits(problem)]

@@ -1,4 +1,7 @@
-"""From a problem and a schedule to launches: [pack A] [pack B] [list the groups] the main loop [finish the outputs]."""
+"""From a problem and a schedule to launches: [pack A] [pack B] [list the groups] the main loop [finish the outputs].
+
+An emulated product first measures its operands, and then has two main loops, as `emulation.py` describes.
+"""
 
 import functools
 import math

@@ -40,7 +40,7 @@ class Schedule:
     part_n: int
     stages: int
     shared: str = "swizzled"
-    cluster: str = "none"  # two blocks, side by side along "m" or "n"
+    cluster: str = "none"  # two blocks side by side along "m" or "n"; or "k2" or "k4", which share out K
     swap: bool = False  # the tile's rows are the result's contiguous direction
     store: str = "tma"
     order: str = "grouped"

@@ -267,9 +267,8 @@ class ModelStrategy:
     def _set_candidates(self, ranked: Array) -> None:
         if not self._is_whole:
             centres = [*(self._asked[n] for n in ranked[:_CENTRES]), *self._promising]
-            if (
-                self._good_until and len(self._costs) >= _FIRST_FIT
-            ):  # so the search climbs the model from one rebuild to the next
+            # The model's own choices are centres too, so the search climbs it from one rebuild to the next.
+            if self._good_until and len(self._costs) >= _FIRST_FIT:
                 centres += [*self._rows[[index for _, index in zip(range(_CENTRES), self._choices(), strict=False)]]]
             parts = [self._space.sample(self._rng, _RANDOM_CANDIDATES) if self._asked else self._rows]
             if centres:

@@ -96,9 +96,8 @@ class Dot(MainLoop):
         c, size, sums = costs.dot, operator.a.itemsize, t.m * t.n * t.k
         issued, cached, drawn = sums * cycles_per_product(operator), 0.0, 0.0
         parts, larger = (t.part_m, t.part_n), load.sides[load.sizes[0] <= load.sizes[1]]
-        lanes_along_k = larger.k_major & (
-            t.k >= 8 * _run(operator)
-        )  # and so each in another line of an operand across K
+        # If neighbouring lanes lie along K, each reads another line of an operand that is not contiguous along K.
+        lanes_along_k = larger.k_major & (t.k >= 8 * _run(operator))
         for side, tile, part, sharers in zip(load.sides, (t.m, t.n), parts, parts[::-1], strict=True):
             elements = sums / sharers
             issued = issued + elements * (c.load + c.widen * (size < 4) + c.transform * (not side.is_plain)) / 128

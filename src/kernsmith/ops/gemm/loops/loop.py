@@ -129,7 +129,7 @@ def parsed(text: str) -> Expression:
 class MainLoop(ABC):
     """One way to compute a product's tiles: the schedules that it can run, their cost, and its launch."""
 
-    #: If so, its methods take operators and problems as `expansion.py` leaves them. `can_run` takes the caller's.
+    #: If so, its methods take what `operator_for` and `problem_for` give. `can_run` and `suits` take the caller's.
     has_tensor_cores = True
     has_stream_k = True
 

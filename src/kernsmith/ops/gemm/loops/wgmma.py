@@ -155,7 +155,8 @@ class Wgmma(MainLoop):
             "STORE != 'pingpong'" + " or TILE_M == PART_M" * (not _promotes(operator)),
         ]
         if _promotes(operator) or operator.members > 1 or operator.a.dtype.kind == "i":
-            rules.append("TILE_N % 16 == 0")  # no gap may lie between members, nor between promoted halves
+            # No gap may lie between members or promoted halves, and wgmma's widths for integers step by 16.
+            rules.append("TILE_N % 16 == 0")
         if _promotes(operator) and self.can_transpose(operator):  # half of a wide tile must be whole boxes
             rules.append(f"{width} <= 128 or {width} == 256")
         if _promotes(operator) and operator.a.dtype.kind == "i":  # or a width that wgmma has for integers
