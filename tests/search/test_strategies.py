@@ -63,7 +63,7 @@ def test_the_model_learns_where_configurations_fail():
     recording = record(lambda c: None if c["A"] * c["B"] > 24 else bowl(c))
     runs = (ks.replay(recording, budget=100, seed=seed) for seed in range(4))
     failed = [trial.status != "ok" for run in runs for trial in run.trials[50:]]
-    assert np.mean(failed) < 0.7 * np.mean([entry.status != "ok" for entry in recording.entries])
+    assert np.mean(failed) < 0.6 * np.mean([entry.status != "ok" for entry in recording.entries])
 
 
 def test_the_model_finds_a_best_that_lies_right_beside_failures():

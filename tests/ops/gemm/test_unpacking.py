@@ -176,7 +176,7 @@ def spec_for(architecture, rows, w, dtype=BF16, layout="C", **options):
     ("architecture", "loop"), [("sm_80", "unpack"), ("sm_86", "unpack"), ("sm_90", "unpack_wgmma")]
 )
 def test_it_is_the_default_for_few_rows(architecture, loop):
-    for rows in (8, 16, 100):
+    for rows in (1, 8, 16, 100):
         assert spec_for(architecture, rows, empty_weights(8192, 8192)).default["LOOP"] == loop
 
 
@@ -210,7 +210,8 @@ def test_it_is_the_default_for_gated_experts_but_not_for_many_rows():
     for rows in (1024, 16384):
         x, out, gemm = np.empty((rows, 2048), BF16), np.empty((rows, 768), BF16), ops.Gemm(epilogue=lambda g, u: g * u)
         assert kernel_for("sm_90", gemm, x, stack, out=out, groups=ends).default["LOOP"] == "unpack_wgmma"
-    assert spec_for("sm_90", 8192, empty_weights(8192, 8192)).default["LOOP"] == "wgmma"
+    for rows in (4096, 8192):
+        assert spec_for("sm_90", rows, empty_weights(8192, 8192)).default["LOOP"] == "wgmma"
 
 
 @pytest.mark.parametrize(
