@@ -52,13 +52,13 @@ def wide(**options: Any) -> Iterator[Work]:
         yield replace(work, peers={"cuBLAS": _with_tf32}, tolerance=5e-4)
 
 
-def thin(seed: str = "thin", **options: Any) -> Iterator[Work]:
+def thin(**options: Any) -> Iterator[Work]:
     """The shapes that memory bounds."""
 
     def batches(count: int, n: int, dtype: torch.dtype) -> list[torch.Tensor]:
         return [torch.randn(count, n, n, device=DEVICE, dtype=dtype) for _ in "ab"]
 
-    size = functools.partial(_size, random.Random(seed + SEED))
+    size = functools.partial(_size, random.Random("thin" + SEED))
     for dtype in (BF16, F32, F64):
         name = str(dtype).removeprefix("torch.")
         for orders in ("NN", "TN"):

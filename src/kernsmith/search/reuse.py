@@ -23,9 +23,9 @@ class Earlier:
     #: How many trials go to those two. The rest of the budget goes to the whole space.
     reused: int
     #: The configurations that could not be compiled or launched, which seldom depends on the input.
-    unusable: Sequence[Config] = ()
+    unusable: Sequence[Config]
     #: The seconds that configurations took to compile.
-    compile_times: Sequence[tuple[Config, float]] = ()
+    compile_times: Sequence[tuple[Config, float]]
 
 
 class ReuseStrategy:

@@ -30,10 +30,8 @@ def borrowing(
 
 def copying(start: LaunchFunction, copier: Copier, arrays: Mapping[int, ArrayView], plan: Plan) -> LaunchFunction:
     """`arrays` are packed as host addresses. They are copied in and back, and the call waits."""
-    forms, written = (
-        {position: replace(view, value=None, owner=None) for position, view in arrays.items()},
-        plan.written,
-    )
+    forms = {position: replace(view, value=None, owner=None) for position, view in arrays.items()}
+    written = plan.written
 
     def run(stream: Any, packed: Sequence[Any]) -> None:
         views = {p: replace(form, address=packed[p]) for p, form in forms.items() if form.spec.size}

@@ -12,6 +12,7 @@ from kernsmith.core.dtypes import Array
 from kernsmith.ops.gemm.costs import Costs
 from kernsmith.ops.gemm.expansion import can_use
 from kernsmith.ops.gemm.loops.loop import (
+    RESERVED_BYTES,
     LoopLimits,
     MainLoop,
     Storing,
@@ -51,7 +52,8 @@ def words_of(operator: Operator) -> int:
 def resident_blocks(registers: int, threads: int, shared_bytes: int, device: DeviceInfo) -> int:
     """How many blocks fit a multiprocessor, whose four schedulers each get two to four warps of so many registers."""
     warps = 4 * min(max(_REGISTERS // (4 * 32 * registers), 2), 4)
-    return max(min(warps * 32 // threads, (device.max_shared_bytes + 1024) // (shared_bytes + 1024)), 1)
+    by_memory = (device.max_shared_bytes + RESERVED_BYTES) // (shared_bytes + RESERVED_BYTES)
+    return max(min(warps * 32 // threads, by_memory), 1)
 
 
 def cycles_per_product(operator: Operator) -> float:

@@ -27,6 +27,7 @@ from kernsmith.ops.trace.c_code import F32, CodeBuilder, Kind, working
 
 CACHE_LINE, SECTOR = 128, 32
 
+RESERVED_BYTES = 1024  # the shared memory that CUDA keeps of each block
 SPLIT = "split"  # the label of the stretches of K, which no einsum letter can be
 
 
@@ -221,6 +222,11 @@ class MainLoop(ABC):
         limits = self.limits(operator, device)
         assert limits
         return parsed(limits.threads)(schedule.config), parsed(limits.shared_bytes)(schedule.config)
+
+
+def shared_room(device: DeviceInfo, per_sm: int) -> int:
+    """The shared bytes for each of so many blocks on a multiprocessor."""
+    return (device.max_shared_bytes + RESERVED_BYTES) // per_sm - RESERVED_BYTES
 
 
 def feeds_tensor_cores(problem: Problem) -> bool:

@@ -20,6 +20,7 @@ from kernsmith.ops.gemm.loops.loop import (
     print_depth,
     print_result,
     result_view,
+    shared_room,
     slowest,
     start_program,
 )
@@ -40,7 +41,6 @@ _SLAB, _STEP_K = 64, 16  # the weights of one instruction
 _SLAB_REGISTERS = 24  # for a slab's weights, besides its sums
 _MOST_WIDTHS = 4  # of instruction in one kernel, each with a loop to compile
 _PREFETCH_BYTES = 1 << 15  # of a block's weights
-_RESERVED_BYTES = 1024  # the shared memory that CUDA keeps of each block
 
 
 class UnpackWgmmaCosts(NamedTuple):
@@ -95,7 +95,7 @@ class UnpackWgmma(Unpack):
             slot = _deepest_slot(operator) if teams > 1 or m * operator.members <= 64 else 128
             bare = Schedule("unpack_wgmma", m, across * _SLAB, teams * slot, m, _SLAB, 0, cluster=cluster)
             rest, with_one = (self.resources(operator, replace(bare, stages=n), device)[1] for n in (0, 1))
-            preset = replace(bare, stages=min((_room(device, per_sm) - rest) // (with_one - rest), 8))
+            preset = replace(bare, stages=min((shared_room(device, per_sm) - rest) // (with_one - rest), 8))
             if preset.stages > 1 + (across * teams == 1) and self.blocks_per_sm(operator, preset, device) == per_sm:
                 found.append(preset)
         return found
@@ -104,7 +104,7 @@ class UnpackWgmma(Unpack):
         threads, shared_bytes = self.resources(operator, schedule, device)
         registers = schedule.part_n // _SLAB * operator.members * (schedule.tile_m // 2 + _SLAB_REGISTERS)
         has_registers = registers <= {256: 176, 384: 56}.get(threads, 0) and schedule.tile_m <= 128
-        return 1 + (has_registers and shared_bytes <= _room(device, 2))
+        return 1 + (has_registers and shared_bytes <= shared_room(device, 2))
 
     def step_cycles(self, operator: Operator, t: Tilings, load: Workload, costs: Costs) -> Array:
         """A cluster is only for tiles that leave multiprocessors idle, and its blocks must all fit at once."""
@@ -166,11 +166,6 @@ class UnpackWgmma(Unpack):
 
 def _deepest_slot(operator: Operator) -> int:
     return _LINE_BITS // operator.weight_bits
-
-
-def _room(device: DeviceInfo, per_sm: int) -> int:
-    """The shared bytes for each of so many blocks."""
-    return (device.max_shared_bytes + _RESERVED_BYTES) // per_sm - _RESERVED_BYTES
 
 
 def _cluster_sizes(t: Tilings) -> Array:

@@ -29,6 +29,7 @@ from kernsmith.ops.gemm.loops.loop import (
     reads_matrix,
     result_view,
     scale_columns,
+    shared_room,
     slowest,
     start_program,
 )
@@ -128,11 +129,6 @@ def _held(width: int) -> int:
     return width + -width % 16
 
 
-def _room(device: DeviceInfo, per_sm: int) -> int:
-    """The shared bytes for each of so many blocks. The driver takes 1 KiB from each."""
-    return (device.max_shared_bytes + 1024) // per_sm - 1024
-
-
 class Wgmma(MainLoop):
     def limits(self, operator: Operator, device: DeviceInfo) -> LoopLimits | None:
         if generation(device) != 90 or not operator.suits_tensor_cores or operator.a.dtype.name not in _TYPES:
@@ -174,7 +170,7 @@ class Wgmma(MainLoop):
             stores = ["tma" if n >= 64 else "direct"] + ["pingpong"] * (m == part and width >= 128)
             for store in stores if n * operator.members == width and (m == part or part == 64 or n >= 32) else ():
                 bare = Schedule("wgmma", m, n, depth, part, n, 0, swap=swap, store=store)
-                room = _room(device, per_sm) - self.resources(operator, bare, device)[1]
+                room = shared_room(device, per_sm) - self.resources(operator, bare, device)[1]
                 base = replace(bare, stages=min(room // ((m + _held(width)) * _LINE_BYTES + 16), 12))
                 if base.stages > 2 and self.blocks_per_sm(operator, base, device) == per_sm:
                     found += [replace(base, cluster=cluster) for cluster in ("none", "m", "n")]
@@ -185,7 +181,7 @@ class Wgmma(MainLoop):
         width = schedule.tile_n * operator.members
         sums = schedule.part_m * width // 128 * (1 + _promotes(operator))
         has_registers = sums <= {1: 128, 2: 48}.get(_consumers(schedule), 0) and width <= 192
-        return 1 + (has_registers and self.resources(operator, schedule, device)[1] <= _room(device, 2))
+        return 1 + (has_registers and self.resources(operator, schedule, device)[1] <= shared_room(device, 2))
 
     def step_cycles(self, operator: Operator, t: Tilings, load: Workload, costs: Costs) -> Array:
         c = costs.wgmma
@@ -285,7 +281,7 @@ class Wgmma(MainLoop):
 
         cluster, per_sm = along_m * along_n, self.blocks_per_sm(operator, s, context.device)
         blocks = min(scheduler.units, self.wave(operator, s, context.device)) * cluster
-        shared_bytes = _print_memory(program, flat, s, _room(context.device, per_sm))
+        shared_bytes = _print_memory(program, flat, s, shared_room(context.device, per_sm))
         threads = self.resources(operator, s, context.device)[0]
         return program.launch(KERNELS / "wgmma.cuh", blocks, threads, shared_bytes, per_sm, cluster, uses="hopper.cuh")
 
