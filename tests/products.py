@@ -90,9 +90,9 @@ def assert_close(got, expected, error=0):
         )
 
 
-def assert_product(got, a, b, plus=0):
+def assert_product(got, a, b, plus=0, tf32=False):
     """`got` is `a @ b + plus`."""
-    assert_close(got, wide(a) @ wide(b) + plus, product_error(a, b))
+    assert_close(got, wide(a) @ wide(b) + plus, product_error(a, b, tf32=tf32))
 
 
 def assert_contraction(got, subscripts, a, b):

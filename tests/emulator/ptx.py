@@ -62,7 +62,7 @@ INSTRUCTIONS = {
     rf"mbarrier\.arrive\.expect_tx{_ORDERING}{_SHARED}\.b64": "mbarrier_update($1, $2)",
     rf"mbarrier\.expect_tx{_ORDERING}{_SHARED}\.b64": "mbarrier_update($0, $1, 0)",
     rf"mbarrier\.try_wait\.parity{_ORDERING}{_SHARED}\.b64": "put($=0, mbarrier_wait($1, $2))",
-    rf"st\.async{_SHARED}\.mbarrier::complete_tx::bytes\.v4\.f32": "store_words((u64)from_shared($0), $&1); "
+    rf"st\.async{_SHARED}\.mbarrier::complete_tx::bytes\.v4\.u32": "store_words((u64)from_shared($0), $&1); "
     "mbarrier_update($2, -16, 0)",
     rf"fence\.proxy\.async(?:{_SHARED})?": "fence_proxy()",
     rf"cp\.async\.c[ag]{_SHARED}\.global(?:\.L2::\d+B)?": "copy_async($0...)",

@@ -1,6 +1,6 @@
 """The constants of the cost model, in cycles unless they say otherwise. `costs.json` has their values.
 
-`benchmarks/gemm_costs.py` fits them to timings. Each is positive. `loops/unpack_wgmma.py` has that loop's own.
+`benchmarks/gemm_costs.py` fits them to timings. Each is positive.
 """
 
 import functools
@@ -22,6 +22,7 @@ class CommonCosts(NamedTuple):
     pack_traffic: float  # times the operand's bytes
     finish: float
     finish_traffic: float  # times the partial sums' bytes
+    last_wave: float  # the share of a last wave's empty places that count, where the device deals out the blocks
     stream: float  # for stream-K to zero its counts
     stream_byte: float  # and for each of a tile's sums, to leave it and add it up
     stream_step: float  # the share that it adds to every step, since it takes registers
@@ -101,9 +102,30 @@ class WgmmaCosts(NamedTuple):
     line_heat: float  # as each line from L2 then does too
     promotion: float  # how much longer promoted products take in pieces of half the greatest width
     spilling: float  # how much longer it takes if registers run out
-    pairing: float  # to start a cluster
+    pairing: float  # to start a cluster, for each block but its first
+    meeting: float  # for blocks that share out K to wait for each other,
+    handover: float  # and for each sum that one hands over
+    sharing: float  # the power of their number by which that shortens the storing
     alone: float  # to start a block that cannot begin while the last kernel's is still there
     sharpness: float
+
+
+class UnpackWgmmaCosts(NamedTuple):
+    unpacking: float  # for one instruction's weights, if they have 4 bits
+    bits: float  # the power with which that grows for more
+    row: float  # what each of its rows takes from the unpacking
+    product: float  # and from the tensor cores
+    spare: float  # the share of a tile's rows that a narrow instruction takes in vain
+    slot: float  # for a warpgroup to begin and end one
+    lone: float  # how much longer all that takes if no other warpgroup fills its stalls
+    activations: float  # the bytes that each counts for, since blocks read the same ones
+    bytes_a_cycle: float
+    tile: float
+    alone: float  # to start a block that cannot begin while the last kernel's is still there
+    first_stage: float  # for each byte of it
+    cluster: float  # to start one
+    handover: float  # of each sum, from another block
+    store: float
 
 
 class Costs(NamedTuple):
@@ -113,6 +135,7 @@ class Costs(NamedTuple):
     mma: MmaCosts
     unpack: UnpackCosts
     wgmma: WgmmaCosts
+    unpack_wgmma: UnpackWgmmaCosts
 
 
 def costs_of(values: Mapping[str, Mapping[str, float]]) -> Costs:

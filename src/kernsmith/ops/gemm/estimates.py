@@ -32,6 +32,7 @@ from kernsmith.ops.trace.c_code import CodeBuilder
 _SPLITS = np.array([COMMON["SPLIT_K"]])
 _WORKSPACE_SHARE = 1 / 16  # of the device's memory, for packed operands; and again for an emulated product's sums
 _SPECIAL, _SPECIAL_SLOTS = re.compile(r"sigmoid|exp|log|tanh|erf|sqrt|sin|cos|pow| / "), 12  # on the slower units
+_IN_FOURS = 0.9  # the share of multiprocessors that clusters of four can fill
 _KEPT = 12  # for each way to arrange the problem
 
 
@@ -147,13 +148,17 @@ class CostModel:
         rows, columns = ceil_div(m, t.m * t.along_m) * t.along_m, ceil_div(n, t.n * t.along_n) * t.along_n
         if self._has_ragged_rows:  # a group's last tile is half empty, on average
             rows = np.maximum(rows, m / t.m + t.along_m / 2)
-        depth, blocks = ceil_div(k, t.k) * float(self._outer_depth), float(batch) * rows * columns * splits
-        turns, is_split = np.ceil(blocks / self._units), splits > 1
+        stretches, is_split = splits * t.along_k, splits > 1
+        depth, blocks = ceil_div(k, t.k) * float(self._outer_depth), float(batch) * rows * columns * stretches
+        turns = np.ceil(blocks / self._units / np.where(t.along_k > 2, _IN_FOURS, 1))
         waves = np.where(streams, np.maximum(blocks / self._units, turns - 0.75), turns)
         occupied = blocks / (waves * self._units)
+        is_futile = streams & ((4 * blocks < self._units) | (turns > 8 * t.per_sm) | (depth < 8) | (waves == turns))
+        if not self._loop.is_persistent:  # a last wave's blocks crowd onto the multiprocessors that end first
+            waves = waves + c.last_wave * ~streams * (turns > t.per_sm) * (-turns % t.per_sm)
         stored = np.minimum(m / t.m, 1) * np.minimum(n / t.n, 1)
         load = Workload((a, b), (m, n), occupied, np.minimum(turns, t.per_sm))
-        steps = waves * np.ceil(depth / splits) * self._loop.step_cycles(self._operator, t, load, costs)
+        steps = waves * np.ceil(depth / stretches) * self._loop.step_cycles(self._operator, t, load, costs)
         steps = steps * (1 + streams * c.stream_step)
         storing = Storing(d, is_split, turns, stored, steps, streams, self._is_narrow, self._reads_matrix)
         busy = steps + self._loop.tile_cycles(t, storing, costs)
@@ -180,8 +185,8 @@ class CostModel:
         )
         if self._loop.emulates(self._operator):
             total = total + c.finish + 2 * partials / splits / bandwidth + self._measuring_cycles(costs)
-        is_too_fine = is_split & ((blocks > 4 * self._units) | (depth < 2 * splits))
-        is_futile = streams & ((4 * blocks < self._units) | (turns > 8 * t.per_sm) | (depth < 8) | (waves == turns))
+        is_too_fine = (stretches > 1) & ((blocks > 4 * self._units) | (depth < 2 * stretches))
+        is_futile = is_futile | (t.along_k > 1) & (streams | (turns > t.per_sm))
         return np.where(is_too_fine | is_futile, np.inf, total)
 
     def _measuring_cycles(self, costs: Costs) -> float:

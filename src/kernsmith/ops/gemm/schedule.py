@@ -21,6 +21,8 @@ COMMON: Mapping[str, tuple[Any, ...]] = {
     "LEAD_N": ("out", "in"),
     "LEAD_K": ("a", "b"),
 }
+#: The values of CLUSTER with which blocks share out a tile's K, and how many blocks that is.
+K_CLUSTERS = {"k2": 2, "k4": 4}
 
 Order: TypeAlias = Callable[[Any, Any, Any], tuple[Any, Any]]
 
@@ -40,7 +42,7 @@ class Schedule:
     part_n: int
     stages: int
     shared: str = "swizzled"
-    cluster: str = "none"  # two blocks side by side along "m" or "n"; or "k2" or "k4", which share out K
+    cluster: str = "none"  # two blocks side by side along "m" or "n"; or one of K_CLUSTERS
     swap: bool = False  # the tile's rows are the result's contiguous direction
     store: str = "tma"
     order: str = "grouped"
@@ -57,6 +59,10 @@ class Schedule:
     @property
     def cluster_shape(self) -> tuple[int, int]:
         return 1 + (self.cluster == "m"), 1 + (self.cluster == "n")
+
+    @property
+    def cluster_k(self) -> int:
+        return K_CLUSTERS.get(self.cluster, 1)
 
     @property
     def config(self) -> Config:

@@ -4,6 +4,7 @@ typedef unsigned long long u64;
 struct __align__(64) TensorMap { u8 bytes[128]; };
 
 INLINE u32 shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
+INLINE u32 in_block(u32 address, u32 rank) { asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank)); return address; }
 INLINE u32 rank_in_cluster() { u32 rank; asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(rank)); return rank; }
 INLINE void cluster_barrier() { asm volatile("barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;" ::: "memory"); }
 
@@ -27,8 +28,7 @@ INLINE void publish_barriers() { asm volatile("fence.mbarrier_init.release.clust
 INLINE void arrive(u32 barrier) { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory"); }
 
 INLINE void arrive_at(u32 barrier, u32 rank) {
-  asm volatile("{ .reg .u32 there; mapa.shared::cluster.u32 there, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [there]; }"
-               ::"r"(barrier), "r"(rank) : "memory");
+  asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(in_block(barrier, rank)) : "memory");
 }
 
 INLINE void arrive_expecting(u32 barrier, u32 bytes) {
@@ -46,6 +46,22 @@ INLINE void await(u32 barrier, u32 parity) {
       "  mov.u64 now, %%clock64; sub.u64 now, now, start; setp.lt.u64 p, now, 0x800000000; @p bra AGAIN;\n"
       "  trap;\n"
       "DONE: }" ::"r"(barrier), "r"(parity) : "memory");
+}
+
+// ---- 16 bytes of shared memory
+
+typedef PACKET(u32, 4, 16) Words;
+
+INLINE Words words_at(u32 address) {
+  Words words;
+  asm volatile("ld.shared.v4.u32 {%0, %1, %2, %3}, [%4];" : "=r"(words.at[0]), "=r"(words.at[1]), "=r"(words.at[2]), "=r"(words.at[3]) : "r"(address));
+  return words;
+}
+
+// To another block of the cluster, whose barrier counts the bytes.
+INLINE void send_words(u32 address, Words words, u32 barrier) {
+  asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%1, %2, %3, %4}, [%5];"
+               ::"r"(address), "r"(words.at[0]), "r"(words.at[1]), "r"(words.at[2]), "r"(words.at[3]), "r"(barrier) : "memory");
 }
 
 // ---- the copy engine (TMA). What lies outside the array is read as zero, and is not written.
@@ -69,6 +85,14 @@ INLINE void load_box(u32 box, const TensorMap& map, Corner corner, u32 barrier) 
 #define MULTICAST(rank, source) asm volatile("cp.async.bulk.tensor." rank ".shared::cluster.global.mbarrier::complete_tx::bytes" \
   ".multicast::cluster [%0], " source ", [%7], %8;" ::BOX, "r"(barrier), "h"((u16)3) : "memory")
   if constexpr (TO_BOTH) { BY_RANK(MULTICAST); } else { BY_RANK(LOAD); }
+}
+
+// Into L2 alone. That sees every write, so a kernel may do it before the one before it has ended.
+template <int RANK>
+INLINE void prefetch_box(const TensorMap& map, Corner corner) {
+  const u32 box = 0;
+#define PREFETCH(rank, source) asm volatile("cp.async.bulk.prefetch.tensor." rank ".L2.global " source ";" ::BOX)
+  BY_RANK(PREFETCH);
 }
 
 template <int RANK>
@@ -108,3 +132,6 @@ INLINE u64 descriptor(u32 address, u32 further) {
   constexpr u64 SWIZZLE = LINE == 128 ? 1 : LINE == 64 ? 2 : 3;
   return (SWIZZLE << 62 | u64(8 * LINE / 16) << 32) | ((BLOCK_BYTES / 16 << 16 | address % (1 << 18) / 16) + further);
 }
+
+// The descriptor of what lies so many bytes on. Only the address changes, which is in the low word.
+INLINE u64 moved_on(u64 described, int bytes) { return described >> 32 << 32 | (u32)described + bytes / 16; }

@@ -20,7 +20,7 @@ INLINE void stage_scales(const Work& work, Ring& ring, int lane, Load load, Plac
       UNROLL for (int i = 0; i < EACH; ++i) held[step][i] = load(LESSER(lane + i * LANES, COUNT - 1), LESSER(k + step, work.end - 1) * TILE_K);
     UNROLL for (int step = 0; step < STEPS; ++step) {
       if (k + step >= work.end) break;
-      await(ring.empty(), ring.parity ^ 1);
+      ring.await_empty();
       UNROLL for (int i = 0; i < EACH; ++i)
         if (lane + i * LANES < COUNT) place()[lane + i * LANES] = held[step][i];
       __syncwarp();

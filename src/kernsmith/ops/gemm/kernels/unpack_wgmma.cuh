@@ -5,8 +5,8 @@
 //   scales, zeros --a few slots ahead--> a lane of each quad --shuffle--> the others
 //
 // One thread produces. A slot is PART_K deep, and a tile of K fills one for each team of consumers. Within a team, each
-// warpgroup owns PART_N columns of every member. The blocks of a cluster share out K too. At the end, the first block's
-// first team adds the others' sums to its own, in a fixed order, and stores them from its registers.
+// warpgroup owns PART_N columns of every member. At the end, the first team adds the others' sums to its own, in a
+// fixed order, and stores them from its registers. The blocks of a cluster share out K too, as cluster_k.cuh says.
 
 #include "scheduler.cl"
 #include "weights.cuh"
@@ -17,42 +17,22 @@ INLINE int b_index(int lane, int j) { return lane / 32 * PART_N + j / 2 * 64 + l
 #include "part.cl"
 
 constexpr int TEAMS = TILE_K / PART_K, TEAM_THREADS = TILE_N / PART_N * 128, CONSUMERS = TEAMS * TILE_N / PART_N;
-constexpr int SLABS = WIDTH / 2, SLOTS = STAGES * TEAMS;
+constexpr int SLABS = WIDTH / 2, SLOTS = STAGES * TEAMS, CLUSTER = CLUSTER_K;
 constexpr int BOX_K = 64, BOX_BYTES = TILE_M * 128, b_LINE = PART_K * WEIGHT_BITS / 8;
 constexpr int a_BYTES = PART_K / BOX_K * BOX_BYTES, SLOT_BYTES = a_BYTES + MEMBERS * TILE_N * b_LINE;
 constexpr int STEP_K = 16, CHUNK_K = 128 / WEIGHT_BITS;
 
-// Every thread starts with an equal share of the registers, and the producer's warpgroup hands most of its own on.
-constexpr int SHARE = 65536 / (THREADS * BLOCKS_PER_SM) / 8 * 8, PRODUCER_REGISTERS = SHARE == 168 ? 40 : 32;
-constexpr int CONSUMER_REGISTERS = (SHARE + (SHARE - PRODUCER_REGISTERS) / CONSUMERS) / 8 * 8;
-constexpr bool MOVES_REGISTERS = SHARE < CONSUMER_REGISTERS && SHARE < 256;
+#include "ring.cuh"
+#include "cluster_k.cuh"
 
 // Products are committed in batches. Without the registers for two of those, ptxas would wait for each product.
 constexpr int BATCH_K = SLABS == 1 && TILE_M / 2 + 88 <= CONSUMER_REGISTERS ? 64 : 32;
 
-typedef PACKET(u32, 4, 16) Chunk;
 typedef f32 Sums[SLABS][TILE_M / 2];
+using Ring = RingOf<SLOTS, SLOT_BYTES>;
+using Cluster = ClusterSums<TEAM_THREADS / 32>;
 
-struct Ring {
-  u32 slots, barriers, slot, parity;
-  INLINE u32 address() const { return slots + slot * SLOT_BYTES; }
-  INLINE u32 full() const { return barriers + 16 * slot; }
-  INLINE u32 empty() const { return full() + 8; }
-  INLINE void advance(u32 by) { if ((slot += by) >= SLOTS) slot -= SLOTS, parity ^= 1; }
-};
-
-#define FOR_EACH_UNIT for (u32 unit = blockIdx.x / CLUSTER; unit < sizes.units; unit += gridDim.x / CLUSTER)
-#define FOR_EACH_TURN for (u32 turn = 0; turn < turns_of(ARGUMENTS); ++turn)
-
-// The blocks of a cluster share a tile, and each takes a stretch of its K.
-INLINE Work block_work(PARAMETERS, u32 unit, u32 turn) {
-  Work work = work_of(ARGUMENTS, unit, turn, TILE_M, TILE_N);
-  if (CLUSTER > 1) {
-    work.begin += LESSER((Index)(blockIdx.x % CLUSTER) * sizes.block_depth, work.end - work.begin);
-    work.end = work.begin + LESSER(sizes.block_depth, work.end - work.begin);
-  }
-  return work;
-}
+INLINE Work block_work(PARAMETERS, u32 unit, u32 turn) { return own_stretch(work_of(ARGUMENTS, unit, turn, TILE_M, TILE_N), TILE_K); }
 
 // ---- the producer
 
@@ -61,25 +41,14 @@ INLINE Corner weights_corner(PARAMETERS, const Work& work, Index k) {
   return {{(int)(k >> (WEIGHT_BITS == 4)), (int)work.column, (int)rest.at[0], (int)rest.at[1], (int)rest.at[2]}};
 }
 
-INLINE void prefetch_weights(PARAMETERS, const TensorMap* const (&maps)[MEMBERS], const Work& work, Index k) {
-  constexpr int RANK = b_RANK;
-  const u32 box = 0;
-  const Corner corner = weights_corner(ARGUMENTS, work, k);
-#define INTO_L2(rank, source) asm volatile("cp.async.bulk.prefetch.tensor." rank ".L2.global " source ";" ::BOX)
-  UNROLL for (int member = 0; member < MEMBERS; ++member) {
-    const TensorMap& map = *maps[member];
-    BY_RANK(INTO_L2);
-  }
-}
-
 INLINE void fill_slot(PARAMETERS, const TensorMap& a_map, const TensorMap* const (&b_maps)[MEMBERS], const Ring& ring, const Work& work, Index k) {
   const a_Place rest = a_batch(ARGUMENTS, work.batch);
   arrive_expecting(ring.full(), sizes.a_span * PART_K * 2 + MEMBERS * sizes.b_span * b_LINE);
   UNROLL for (int member = 0; member < MEMBERS; ++member)
-    load_box<b_RANK, false>(ring.address() + a_BYTES + member * TILE_N * b_LINE, *b_maps[member], weights_corner(ARGUMENTS, work, k), ring.full());
+    load_box<b_RANK, false>(ring.tile() + a_BYTES + member * TILE_N * b_LINE, *b_maps[member], weights_corner(ARGUMENTS, work, k), ring.full());
   UNROLL for (int box = 0; box < PART_K / BOX_K; ++box) {
     const Corner corner = {{(int)k + box * BOX_K, (int)work.row, (int)rest.at[0], (int)rest.at[1], (int)rest.at[2]}};
-    load_box<a_RANK, false>(ring.address() + box * BOX_BYTES, a_map, corner, ring.full());
+    load_box<a_RANK, false>(ring.tile() + box * BOX_BYTES, a_map, corner, ring.full());
   }
 }
 
@@ -88,15 +57,13 @@ INLINE void produce(PARAMETERS, const TensorMap& a_map, const TensorMap* const (
   FOR_EACH_UNIT FOR_EACH_TURN {
     const Work work = block_work(ARGUMENTS, unit, turn);
     if (!work.exists || work.begin == work.end) continue;
-    // Memory has little to do while the kernel before this one ends. L2 sees every write, so it may fetch before the wait.
-    if (!AWAITS_FIRST && unit == blockIdx.x / CLUSTER) {
-      const Index depth = LESSER(work.end - work.begin, sizes.prefetch_depth);
-      ROLLED for (Index k = 0; k < depth; k += PART_K) prefetch_weights(ARGUMENTS, b_maps, work, work.begin + k);
-    }
+    if (!AWAITS_FIRST && unit == FIRST_UNIT)  // memory has little to do while the kernel before this one ends
+      ROLLED for (Index k = 0; k < LESSER(work.end - work.begin, sizes.prefetch_depth); k += PART_K)
+        UNROLL for (int member = 0; member < MEMBERS; ++member) prefetch_box<b_RANK>(*b_maps[member], weights_corner(ARGUMENTS, work, work.begin + k));
     if (!AWAITS_FIRST) AWAIT_INPUTS();
     const Index slots = CEIL_DIV(work.end - work.begin, TILE_K) * TEAMS;
-    ROLLED for (Index slot = 0; slot < slots; ++slot, ring.advance(1)) {
-      await(ring.empty(), ring.parity ^ 1);
+    ROLLED for (Index slot = 0; slot < slots; ++slot, ring.advance()) {
+      ring.await_empty();
       fill_slot(ARGUMENTS, a_map, b_maps, ring, work, work.begin + slot * PART_K);
     }
   }
@@ -111,17 +78,8 @@ INLINE bool all_of_warpgroup(bool vote) {
   return __ballot_sync(~0u, all);  // so the compiler knows that a warp does not diverge
 }
 
-INLINE Chunk chunk_at(u32 address) {
-  Chunk chunk;
-  asm volatile("ld.shared.v4.u32 {%0, %1, %2, %3}, [%4];" : "=r"(chunk.at[0]), "=r"(chunk.at[1]), "=r"(chunk.at[2]), "=r"(chunk.at[3]) : "r"(address));
-  return chunk;
-}
-
-// wgmma's descriptor of a slot's activations from `k` on: swizzled lines of 128 bytes, in groups of eight.
-INLINE u64 activations_at(u32 slot, int k) {
-  const u64 first = (1ull << 62 | 64ull << 32) | (1 << 16 | slot % (1 << 18) / 16);
-  return first >> 32 << 32 | (u32)first + (k / BOX_K * BOX_BYTES + k % BOX_K * 2) / 16;
-}
+// wgmma's descriptor of a slot's activations from `k` on.
+INLINE u64 activations_at(u32 slot, int k) { return moved_on(descriptor<128, 16>(slot, 0), k / BOX_K * BOX_BYTES + k % BOX_K * 2); }
 
 // The factors of a quad's columns, for a round of its team's slots. Its lanes take those of each group and column in turn.
 // A load waits behind all that the copy engine has asked for, which takes longer than one slot's products do.
@@ -178,7 +136,7 @@ struct QuadFactors {
 };
 
 // Of every eight neighbours along K, wgmma wants the pair at a lane's place in its quad. So all four read the same chunks.
-INLINE Stored stored_pair(const Chunk* chunks, int eight) {
+INLINE Stored stored_pair(const Words* chunks, int eight) {
   const u32 place = threadIdx.x % 4;
   if (WEIGHT_BITS == 4) return nibbles_at(chunks[eight / 4].at[eight % 4], place);
   const u32* const words = &chunks[eight / 2].at[eight % 2 * 2];
@@ -188,14 +146,14 @@ INLINE Stored stored_pair(const Chunk* chunks, int eight) {
 
 // A lane's weights for one batch of products.
 struct Batch {
-  Chunk packed[WIDTH][BATCH_K / CHUNK_K];
+  Words packed[WIDTH][BATCH_K / CHUNK_K];
   Factors factors[WIDTH][CEIL_DIV(BATCH_K, GROUP_K)];
 
   // `first` is the first chunk of the lane's first line. The swizzle moves a line's chunks by the address's next bits.
   INLINE void read(u32 first, const QuadFactors& quad, int k) {
     UNROLL for (int j = 0; j < WIDTH; ++j) {
       const u32 line = j / b_PART * TILE_N + j % b_PART / 2 * 64 + j % 2, flip = b_LINE == 128 && j % 2;
-      UNROLL for (int i = 0; i < BATCH_K / CHUNK_K; ++i) packed[j][i] = chunk_at((first ^ (k / CHUNK_K + i ^ flip) * 16) + line * b_LINE);
+      UNROLL for (int i = 0; i < BATCH_K / CHUNK_K; ++i) packed[j][i] = words_at((first ^ (k / CHUNK_K + i ^ flip) * 16) + line * b_LINE);
       if (k % GROUP_K == 0)
         UNROLL for (int i = 0; i < CEIL_DIV(BATCH_K, GROUP_K); ++i) factors[j][i] = quad.of(k / GROUP_K + i, j);
     }
@@ -231,8 +189,8 @@ INLINE void sum_round(Sums& sums, Ring& ring, QuadFactors& quad, u32 first_chunk
   const int depth = LESSER(left, QuadFactors::ROUND * TILE_K);
   int k = 0;
   ROLLED do {
-    await(ring.full(), ring.parity);
-    multiply<METHOD, ROWS>(sums, ring.address(), first_chunk, quad);
+    ring.await_full();
+    multiply<METHOD, ROWS>(sums, ring.tile(), first_chunk, quad);
     if (THREAD % 32 == 0) arrive(ring.empty());
     ring.advance(TEAMS);
     quad.next_slot();
@@ -254,58 +212,30 @@ INLINE void sum_tile(PARAMETERS, Sums& sums, Ring& ring, const Work& work, int t
   }
 }
 
-// Where other teams and blocks leave their sums for the first, which adds them to its own.
-struct Handover {
+// The other teams leave their sums in the inbox. Returns whether this is the first, which adds them to its own.
+INLINE bool join_teams(Sums& sums, u8* inbox, int team) {
   typedef PACKET(f32, 4, 16) Four;
-  static constexpr int COUNT = SLABS * TILE_M / 8, BYTES = COUNT * TEAM_THREADS * sizeof(Four);  // a thread's, and a team's
-  Four* own;
-  u32 barrier, parity;
-
-  static INLINE f32* four_of(Sums& sums, int i) { return &sums[i % SLABS][i % COUNT / SLABS * 4]; }
-  static INLINE u32 in_first_block(u32 address) { asm("mapa.shared::cluster.u32 %0, %0, 0;" : "+r"(address)); return address; }
-
-  template <int OTHERS>
-  INLINE void add_to(Sums& sums) const {
-    UNROLL for (int i = 0; i < OTHERS * COUNT; ++i) {
-      const Four more = own[i * TEAM_THREADS];
-      UNROLL for (int j = 0; j < 4; ++j) four_of(sums, i)[j] += more.at[j];
-    }
-  }
-
-  INLINE void gather_teams(Sums& sums, int team) const {
-    named_barrier<TEAMS * TEAM_THREADS>();  // the last tile's have been read
-    if (team)
-      UNROLL for (int i = 0; i < COUNT; ++i) {
-        const f32* const four = four_of(sums, i);
-        own[((team - 1) * COUNT + i) * TEAM_THREADS] = {{four[0], four[1], four[2], four[3]}};
-      }
-    named_barrier<TEAMS * TEAM_THREADS>();
-    if (!team) add_to<TEAMS - 1>(sums);
-  }
-
-  // The first block's barrier counts the bytes that arrive. The others' tell them that there is room.
-  INLINE void gather_blocks(Sums& sums, u32 rank) {
-    if (rank == 0) {
-      asm volatile("bar.sync 6, %0;" ::"n"(TEAM_THREADS) : "memory");
-      if (threadIdx.x == 0) arrive_expecting(barrier, (CLUSTER - 1) * BYTES);
-      else if (threadIdx.x < CLUSTER) arrive_at(barrier, threadIdx.x);
-    }
-    await(barrier, parity);
-    parity ^= 1;
-    if (rank == 0) return add_to<CLUSTER - 1>(sums);
-    const u32 first = in_first_block(shared_address(own) + (rank - 1) * BYTES), counter = in_first_block(barrier);
+  constexpr int COUNT = SLABS * TILE_M / 8;
+  const auto four_of = [&](int i) { return &sums[i % SLABS][i % COUNT / SLABS * 4]; };
+  Four* const own = (Four*)inbox + threadIdx.x % TEAM_THREADS;
+  named_barrier<TEAMS * TEAM_THREADS>();  // the last tile's have been read
+  if (team)
     UNROLL for (int i = 0; i < COUNT; ++i) {
-      const f32* const four = four_of(sums, i);
-      asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%1, %2, %3, %4}, [%5];"
-                   ::"r"(first + i * TEAM_THREADS * 16), "f"(four[0]), "f"(four[1]), "f"(four[2]), "f"(four[3]), "r"(counter) : "memory");
+      const f32* const four = four_of(i);
+      own[((team - 1) * COUNT + i) * TEAM_THREADS] = {{four[0], four[1], four[2], four[3]}};
     }
+  named_barrier<TEAMS * TEAM_THREADS>();
+  if (team) return false;
+  UNROLL for (int i = 0; i < (TEAMS - 1) * COUNT; ++i) {
+    const Four more = own[i * TEAM_THREADS];
+    UNROLL for (int j = 0; j < 4; ++j) four_of(i)[j] += more.at[j];
   }
-};
+  return true;
+}
 
-INLINE void consume(PARAMETERS, Ring ring, Handover handover, u32 warp) {
+INLINE void consume(PARAMETERS, Ring ring, Cluster cluster, u8* inbox, u32 warp) {
   const int team = warp / (TEAM_THREADS / 32), lane = threadIdx.x % TEAM_THREADS / 4;
-  const u32 rank = blockIdx.x % CLUSTER;
-  ring.slot = team;
+  ring.stage = team;
   if (AWAITS_FIRST) AWAIT_INPUTS();
   FOR_EACH_UNIT FOR_EACH_TURN {
     const Work work = block_work(ARGUMENTS, unit, turn);
@@ -313,9 +243,7 @@ INLINE void consume(PARAMETERS, Ring ring, Handover handover, u32 warp) {
     Sums sums = {};
     if (!AWAITS_FIRST) AWAIT_INPUTS();
     if (work.begin < work.end) sum_tile(ARGUMENTS, sums, ring, work, team, lane);
-    if (TEAMS > 1) handover.gather_teams(sums, team);
-    if (CLUSTER > 1 && !team) handover.gather_blocks(sums, rank);
-    if (team || rank) continue;
+    if (TEAMS > 1 && !join_teams(sums, inbox, team) || !cluster.join(sums, warp)) continue;
     Sum part[a_PART][WIDTH];
     UNROLL for (int i = 0; i < a_PART; ++i)
       UNROLL for (int j = 0; j < WIDTH; ++j) part[i][j] = sums[j / 2][i / 2 * 4 + j % 2 * 2 + i % 2];
@@ -327,16 +255,13 @@ KERNEL kernsmith_unpack_wgmma(KERNEL_PARAMETERS) {
   SHARED(u8, memory);
   // What comes from a shuffle is kept in a uniform register, and is not worked out again for each slot.
   const u32 warp = __shfl_sync(~0u, threadIdx.x / 32, 0), slots = __shfl_sync(~0u, shared_address(memory), 0);
+  constexpr int INBOX_AT = SLOTS * SLOT_BYTES + Ring::BARRIER_BYTES + Cluster::BARRIER_BYTES;
   const Ring ring = {slots, slots + SLOTS * SLOT_BYTES, 0, 0};
-  const Handover handover = {(Handover::Four*)(memory + SLOTS * (SLOT_BYTES + 16) + 16) + threadIdx.x % TEAM_THREADS, ring.barriers + 16 * SLOTS, 0};
+  const Cluster cluster = {slots + INBOX_AT, ring.barriers + Ring::BARRIER_BYTES, 0};
   const TensorMap* const b_maps[] = {B_MAPS};
 
   if (warp == 0 && elected()) {
-    UNROLL for (int slot = 0; slot < SLOTS; ++slot) {
-      barrier_init(ring.full() + 16 * slot, 1);
-      barrier_init(ring.empty() + 16 * slot, TEAM_THREADS / 32);
-    }
-    if (CLUSTER > 1) barrier_init(handover.barrier, 1);
+    ring.init(1, TEAM_THREADS / 32), cluster.init();
     publish_barriers();
   } else if (warp == 1 && elected()) {
     prefetch_map(a_map);
@@ -345,10 +270,10 @@ KERNEL kernsmith_unpack_wgmma(KERNEL_PARAMETERS) {
   if (CLUSTER > 1) cluster_barrier(); else BARRIER();
 
   if (warp >= 4 * CONSUMERS) {
-    if constexpr (MOVES_REGISTERS) give_up_registers<PRODUCER_REGISTERS>();
+    become_producer();
     if (warp == 4 * CONSUMERS && elected()) produce(ARGUMENTS, a_map, b_maps, ring);
   } else {
-    if constexpr (MOVES_REGISTERS) take_registers<CONSUMER_REGISTERS>();
-    consume(ARGUMENTS, ring, handover, warp);
+    become_consumer();
+    consume(ARGUMENTS, ring, cluster, memory + INBOX_AT, warp);
   }
 }

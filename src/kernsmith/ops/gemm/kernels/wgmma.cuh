@@ -5,10 +5,10 @@
 //              <------------------------------ empty[stage]
 //
 // One thread produces. Each consumer warpgroup owns PART_M rows of the tile. A block stays on its multiprocessor and
-// takes tile after tile, so the ring fills for the next while the last is stored. In a cluster of two, each block
-// fetches half of the operand that both need, and multicasts it. K is counted in tiles of 128 bytes,
-// unless groups divide it. A stack's members lie side by side, as one wide tile of B. Each has room for b_TILE
-// columns, which is TILE_N in whole sixteens.
+// takes tile after tile, so the ring fills for the next while the last is stored. In a PAIR of blocks side by side, each
+// fetches half of the operand that both need, and multicasts it. Or a cluster shares out K, as cluster_k.cuh says.
+// K is counted in tiles of 128 bytes, unless groups divide it. A stack's members lie side by side, as one wide tile
+// of B. Each has room for b_TILE columns, which is TILE_N in whole sixteens.
 // With PINGPONG, each of two consumers owns every other tile, and multiplies while the other stores.
 
 #include "scheduler.cl"
@@ -20,7 +20,8 @@
 #include "patch.cuh"
 #endif
 
-constexpr int CLUSTER = CLUSTER_M * CLUSTER_N, PARTS = TILE_M / PART_M, CONSUMERS = PINGPONG ? 2 : PARTS, SLABS = PART_M / 64;
+constexpr int PAIR = CLUSTER_M * CLUSTER_N, CLUSTER = PAIR * CLUSTER_K;
+constexpr int PARTS = TILE_M / PART_M, CONSUMERS = PINGPONG ? 2 : PARTS, SLABS = PART_M / 64;
 constexpr int WIDTH = MEMBERS * TILE_N, K_STEP = GROUPS_DEPTH ? TILE_K : 1;
 constexpr int A_BYTES = TILE_M * 128, STAGE_BYTES = A_BYTES + MEMBERS * b_TILE * 128;
 constexpr int TEAM = BY_BOXES && d_ALONG_ROWS ? 4 : 1;  // the warps that store together
@@ -28,18 +29,27 @@ constexpr int BUFFERS = WARP_BYTES / 2048;  // that they fill in turn
 // Shared memory holds the tiles, each warp's patch or boxes, the scales, and the barriers.
 constexpr int PATCHES_AT = STAGES * STAGE_BYTES, SCALES_AT = PATCHES_AT + 4 * CONSUMERS * WARP_BYTES, BARRIERS_AT = SCALES_AT + STAGES * SCALE_BYTES;
 
-// Every thread starts with an equal share of the registers, and the producer's warpgroup hands most of its own on.
-constexpr int SHARE = 65536 / (THREADS * BLOCKS_PER_SM) / 8 * 8, PRODUCER_REGISTERS = SHARE == 168 ? 40 : 32;
-constexpr int CONSUMER_REGISTERS = (SHARE + (SHARE - PRODUCER_REGISTERS) / CONSUMERS) / 8 * 8;
-constexpr bool MOVES_REGISTERS = SHARE < 256;
+#include "ring.cuh"
+#include "cluster_k.cuh"
 
-struct Ring {
-  u32 tiles, barriers, stage, parity;
-  INLINE u32 tile() const { return tiles + stage * STAGE_BYTES; }
-  INLINE u32 full() const { return barriers + 16 * stage; }
-  INLINE u32 empty() const { return full() + 8; }
-  INLINE void advance() { if (++stage == STAGES) stage = 0, parity ^= 1; }
-  INLINE void skip(u32 steps) { parity ^= (stage + steps) / STAGES % 2, stage = (stage + steps) % STAGES; }
+using Ring = RingOf<STAGES, STAGE_BYTES>;
+
+// The ring serves as the cluster's inbox. Such a cluster takes one unit. If that has several turns, the producer waits
+// before each, until every warp has handed the ring back.
+struct Cluster : ClusterSums<4 * PARTS> {
+  static constexpr bool REFILLS = CLUSTER_K > 1 && HAS_TURNS;
+  INLINE u32 drained() const { return barriers + BARRIER_BYTES; }
+  INLINE void init() const {
+    ClusterSums::init();
+    if (REFILLS) barrier_init(drained(), 4 * PARTS);
+  }
+  INLINE void await_ring(const Work& work) { if (REFILLS && has_terms(&work)) await(drained(), parity), parity ^= 1; }
+  INLINE void return_ring(const Work& work) const {
+    if (!REFILLS || !has_terms(&work)) return;
+    show_to_copy_engine();
+    __syncwarp();
+    if (THREAD % 32 == 0) arrive(drained());
+  }
 };
 
 // A stage's parity cannot tell one lap of the ring from the next but one. So with PINGPONG, a consumer waits at its own
@@ -74,10 +84,8 @@ struct Operand {
   static INLINE u64 describe(const Ring& ring, u32 offset) {
     return descriptor<LINE, K_MAJOR ? 16 : TILE_K * LINE>(ring.tiles + offset, ring.stage * (STAGE_BYTES / 16));
   }
-  // Of its part from `outer` on, for one of the four steps along K. Only the address changes, which is in the low word.
-  static INLINE u64 within(u64 whole, int outer, int step) {
-    return whole >> 32 << 32 | (u32)whole + (outer * 128 + step * (K_MAJOR ? 32 : 16 * LINE)) / 16;
-  }
+  // Of its part from `outer` on, for one of the four steps along K.
+  static INLINE u64 within(u64 whole, int outer, int step) { return moved_on(whole, outer * 128 + step * (K_MAJOR ? 32 : 16 * LINE)); }
 };
 using A = Operand<TILE_M, a_K_MAJOR, a_LINE, a_RANK, CLUSTER_N>;
 using B = Operand<b_TILE, b_K_MAJOR, b_LINE, b_RANK, CLUSTER_M>;
@@ -85,7 +93,7 @@ using B = Operand<b_TILE, b_K_MAJOR, b_LINE, b_RANK, CLUSTER_M>;
 INLINE Work block_work(PARAMETERS, u32 unit, u32 turn, u32 rank) {
   Work work = work_of(ARGUMENTS, unit, turn, CLUSTER_M * TILE_M, CLUSTER_N * TILE_N);
   work.row += rank % CLUSTER_M * TILE_M, work.column += rank % CLUSTER_N * TILE_N;
-  return work;
+  return own_stretch(work, K_STEP);
 }
 
 // The copy engine takes longer over a line past the edge than over a real one, so a last tile is moved back inside.
@@ -93,29 +101,28 @@ INLINE Work block_work(PARAMETERS, u32 unit, u32 turn, u32 rank) {
 INLINE Index moved_row(PARAMETERS, const Work& work) { return LESSER(work.row, sizes.last_row); }
 INLINE Index moved_column(PARAMETERS, const Work& work) { return LESSER(work.column, sizes.last_column); }
 
-#define FOR_EACH_UNIT for (u32 unit = blockIdx.x / CLUSTER; unit < sizes.units; unit += gridDim.x / CLUSTER)
-#define FOR_EACH_TURN for (u32 turn = 0; turn < turns_of(ARGUMENTS); ++turn)
-
-INLINE void produce(PARAMETERS, const TensorMap& a_map, const TensorMap* const (&b_maps)[MEMBERS], Ring ring, u32 rank) {
+INLINE void produce(PARAMETERS, const TensorMap& a_map, const TensorMap* const (&b_maps)[MEMBERS], Ring ring, Cluster cluster, u32 rank) {
   if (AWAITS_FIRST) AWAIT_INPUTS();
   FOR_EACH_UNIT FOR_EACH_TURN {
     const Work work = block_work(ARGUMENTS, unit, turn, rank);
     if (!work.exists) continue;
+    const Index row = moved_row(ARGUMENTS, work), column = moved_column(ARGUMENTS, work);
     const a_Place a_origin = a_batch(ARGUMENTS, work.batch);
     const b_Place b_origin = b_batch(ARGUMENTS, work.batch);
     if (!AWAITS_FIRST) AWAIT_INPUTS();
+    cluster.await_ring(work);
     ROLLED for (Index k = work.begin; k < work.end; k += K_STEP, ring.advance()) {
       const a_Place a = a_sum(a_origin, a_depth(ARGUMENTS, k));
       const b_Place b = b_sum(b_origin, b_depth(ARGUMENTS, k));
-      await(ring.empty(), ring.parity ^ 1);
+      ring.await_empty();
       arrive_expecting(ring.full(), (sizes.a_span + MEMBERS * sizes.b_span) * 128);
-      A::load(ring.tile(), a_map, moved_row(ARGUMENTS, work), sizes.a_span, a.at, rank, ring.full());
+      A::load(ring.tile(), a_map, row, sizes.a_span, a.at, rank, ring.full());
       UNROLL for (int member = 0; member < MEMBERS; ++member)
-        B::load(ring.tile() + A_BYTES + member * b_TILE * 128, *b_maps[member], moved_column(ARGUMENTS, work), sizes.b_span, b.at, rank, ring.full());
+        B::load(ring.tile() + A_BYTES + member * b_TILE * 128, *b_maps[member], column, sizes.b_span, b.at, rank, ring.full());
     }
   }
   // The other block's consumers arrive on these barriers, so this block must outlive their last arrival.
-  if (CLUSTER > 1) ROLLED for (int i = 0; i < STAGES; ++i, ring.advance()) await(ring.empty(), ring.parity ^ 1);
+  if (PAIR > 1) ROLLED for (int i = 0; i < STAGES; ++i, ring.advance()) ring.await_empty();
 }
 
 #if HAS_SCALES
@@ -128,10 +135,10 @@ struct Factors {  // with no scales, they are ones
 };
 #endif
 
-// A stage is free when every warp of the cluster that reads it has said so.
+// A stage is free when every warp of the pair that reads it has said so.
 INLINE void release(u32 empty) {
   const u32 lane = THREAD % 32;
-  if (lane < CLUSTER) CLUSTER > 1 ? arrive_at(empty, lane) : arrive(empty);
+  if (lane < PAIR) PAIR > 1 ? arrive_at(empty, lane) : arrive(empty);
 }
 
 // A group's last tile along K goes on into the next group, which must add nothing.
@@ -154,7 +161,7 @@ INLINE void multiply(Sum (&sums)[SLABS][WIDTH / 2], u8* memory, Ring& ring, Turn
   UNROLL for (int slab = 0; slab < SLABS; ++slab)
     UNROLL for (int i = 0; i < WIDTH / 2; ++i) sums[slab][i] = 0;
   if (!has_terms(&work)) return;
-  await(ring.full(), ring.parity);
+  ring.await_full();
   ROLLED for (Index left = steps_of(work); left > 0; --left) {
     const Factors factors(memory, ring, row);
     const u64 a = A::describe(ring, row * 128), b = B::describe(ring, A_BYTES);
@@ -168,7 +175,7 @@ INLINE void multiply(Sum (&sums)[SLABS][WIDTH / 2], u8* memory, Ring& ring, Turn
         UNROLL for (int step = 0; step < 4; ++step)
           wgmma(products, A::within(a, 64 * slab, step), B::within(b, column, step), step);
         commit_products();
-        if (is_last && left > 1) await(ring.full(), ring.parity);
+        if (is_last && left > 1) ring.await_full();
         await_products<0>();
         settle(products);
         if (is_last && Factors::ARE_HELD) release(empty);
@@ -187,7 +194,7 @@ INLINE void multiply(Sum (&sums)[SLABS][WIDTH / 2], u8* memory, Ring& ring, Turn
   u32 before = 0;
   turnstile.enter();
   ROLLED for (Index k = 0; k < tiles; ++k, ring.advance()) {
-    await(ring.full(), ring.parity);
+    ring.await_full();
     if (GROUPS_DEPTH) clear_past(memory, ring, work.end - work.begin - k * TILE_K);
     const u64 a = A::describe(ring, row * 128), b = B::describe(ring, A_BYTES);
     begin_products();
@@ -220,18 +227,16 @@ KERNEL kernsmith_wgmma(KERNEL_PARAMETERS) {
   SHARED(u8, memory);
   u8* const patches = memory + PATCHES_AT;
   Ring ring = {shared_address(memory), shared_address(memory + BARRIERS_AT), 0, 0};
-  const u32 warp = __shfl_sync(~0u, threadIdx.x / 32, 0), rank = CLUSTER > 1 ? rank_in_cluster() : 0;
-  const u32 turnstiles = ring.barriers + 16 * STAGES;
+  const u32 warp = __shfl_sync(~0u, threadIdx.x / 32, 0), rank = PAIR > 1 ? rank_in_cluster() : 0;
+  const u32 turnstiles = ring.barriers + Ring::BARRIER_BYTES;
+  Cluster cluster = {{ring.tiles, turnstiles, 0}};  // whose consumers never take turns
   const TensorMap* const b_maps[] = {B_MAPS};
 #if BY_BOXES
   const TensorMap* const e_maps[] = {E_MAPS};
 #endif
 
   if (warp == 0 && elected()) {
-    UNROLL for (int stage = 0; stage < STAGES; ++stage) {
-      barrier_init(ring.full() + 16 * stage, 1 + 3 * HAS_SCALES);
-      barrier_init(ring.empty() + 16 * stage, 4 * PARTS * CLUSTER);
-    }
+    ring.init(1 + 3 * HAS_SCALES, 4 * PARTS * PAIR), cluster.init();
     if (PINGPONG) barrier_init(turnstiles, 4), barrier_init(turnstiles + 8, 4);
     publish_barriers();
   } else if (warp == 1 && elected()) {
@@ -244,13 +249,13 @@ KERNEL kernsmith_wgmma(KERNEL_PARAMETERS) {
   if (CLUSTER > 1) cluster_barrier(); else BARRIER();
 
   if (warp >= 4 * CONSUMERS) {
-    if constexpr (MOVES_REGISTERS) give_up_registers<PRODUCER_REGISTERS>();
-    if (warp == 4 * CONSUMERS && elected()) produce(ARGUMENTS, a_map, b_maps, ring, rank);
+    become_producer();
+    if (warp == 4 * CONSUMERS && elected()) produce(ARGUMENTS, a_map, b_maps, ring, cluster, rank);
 #if HAS_SCALES
     if (warp > 4 * CONSUMERS) produce_scales(ARGUMENTS, memory, ring, rank, warp % 4);
 #endif
   } else {
-    if constexpr (MOVES_REGISTERS) take_registers<CONSUMER_REGISTERS>();
+    become_consumer();
     const u32 side = PINGPONG ? warp / 4 : 0, in_tile = warp - 4 * side, row = in_tile / 4 * PART_M;
     u8* const patch = patches + warp / TEAM * TEAM * WARP_BYTES;
     Turnstile turnstile = {turnstiles + 8 * side, turnstiles + 8 * !side, !side};
@@ -266,8 +271,9 @@ KERNEL kernsmith_wgmma(KERNEL_PARAMETERS) {
       Strip strip = {work.batch, first_row, moved_column(ARGUMENTS, work), work.column, work.rows, row_slot, column_slot};
       UNROLL for (int slab = 0; slab < SLABS; ++slab) prefetch_operands(ARGUMENTS, work.batch, first_row + 64 * slab, strip.column);
       Sum sums[SLABS][WIDTH / 2];
+      cluster.return_ring(work);
       multiply(sums, memory, ring, turnstile, row, work);
-      if (!JOIN_STRETCHES(CLUSTER * 4 * PARTS, sums, work, rank * 4 * PARTS + in_tile)) continue;
+      if (!cluster.join(sums, warp) || !JOIN_STRETCHES(PAIR * 4 * PARTS, sums, work, rank * 4 * PARTS + in_tile)) continue;
       UNROLL for (int slab = 0; slab < SLABS; ++slab) {
         strip.row = first_row + 64 * slab;
         const Index team_row = strip.row - (int)(warp % TEAM * 16);

@@ -37,13 +37,14 @@ class Tilings:
     def __init__(self, schedules: Sequence[Schedule], per_sm: Sequence[int], members: int) -> None:
         self.schedules = schedules
         rows = [
-            (s.tile_m, s.tile_n, s.tile_k, s.part_m, s.part_n, s.stages, *s.cluster_shape, s.store == "tma", count)
+            (s.tile_m, s.tile_n, s.tile_k, s.part_m, s.part_n, s.stages, *s.cluster_shape, s.cluster_k, count)
             for s, count in zip(schedules, per_sm, strict=True)
         ]
         columns: Array = np.array(rows).T[:, :, None]
         self.m, self.n, self.k, self.part_m, self.part_n, self.stages = columns[:6]
         self.n, self.part_n = self.n * members, self.part_n * members  # a stack costs what a wider tile does
-        self.along_m, self.along_n, self.by_tma, self.per_sm = columns[6:]
+        self.along_m, self.along_n, self.along_k, self.per_sm = columns[6:]
+        self.by_tma = np.array([[s.store == "tma"] for s in schedules])
         #: Whether consumers take turns, so that one's epilogue hides behind the other's products.
         self.pingpong = np.array([[s.store == "pingpong"] for s in schedules])
 
@@ -133,6 +134,8 @@ class MainLoop(ABC):
     #: If so, its methods take what `operator_for` and `problem_for` give. `can_run` and `suits` take the caller's.
     has_tensor_cores = True
     has_stream_k = True
+    #: Whether its blocks stay and take unit after unit. If not, the device deals them out as others end.
+    is_persistent = False
 
     def operator_for(self, operator: Operator) -> Operator:
         return expanded_operator(operator) if self.has_tensor_cores else operator
@@ -259,7 +262,7 @@ def start_program(scheduler: TileScheduler, schedule: Schedule, context: Codegen
     code = CodeBuilder(operator.real)
     total = operator.add(code.load("x", operator.sum), code.load("y", operator.sum))
     program.formula("Sum add(Sum x, Sum y)", code, total, operator.sum)
-    scheduler.print(program, schedule.order, context.orders[schedule.order])
+    scheduler.print(program, schedule, context.orders[schedule.order])
     return program
 
 

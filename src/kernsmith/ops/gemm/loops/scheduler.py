@@ -11,7 +11,7 @@ from kernsmith.backends.contract import DeviceInfo
 from kernsmith.backends.plan import Launch
 from kernsmith.core.expression import ceil_div
 from kernsmith.ops.gemm.problem import Problem, StreamK
-from kernsmith.ops.gemm.schedule import check_order
+from kernsmith.ops.gemm.schedule import Schedule, check_order
 from kernsmith.ops.generate.fields import Field, Workspaces, constant
 from kernsmith.ops.generate.passes import Pass
 from kernsmith.ops.generate.program import CodegenContext, Program
@@ -59,11 +59,12 @@ class TileScheduler:
     def spans_bytes(self) -> int:
         return _SPAN_BYTES * self._spans
 
-    def print(self, program: Program, order_name: str, order: Tape) -> None:
+    def print(self, program: Program, schedule: Schedule, order: Tape) -> None:
         """Prints all that `scheduler.cl` needs but the sizes along K."""
         problem, sizes, groups = self.problem, self.problem.sizes, self.problem.groups
         program.sizes(rows=sizes["m"], columns=sizes["n"], row_runs=self.row_runs, column_runs=self.column_runs)
-        program.define(REDUCES=bool(problem.reduced), SUMS_MAY_BE_EMPTY=bool(groups) or not sizes["k"])
+        program.define(REDUCES=bool(problem.reduced), CLUSTER_K=schedule.cluster_k)
+        program.define(SUMS_MAY_BE_EMPTY=bool(groups) or not sizes["k"] or schedule.cluster_k > 1)
         along = groups and groups.along
         program.define(GROUPS_ROWS=along == "rows", GROUPS_DEPTH=along == "depth")
         program.define(STREAMS=bool(stream := problem.stream))
@@ -78,7 +79,7 @@ class TileScheduler:
             program.sizes(row_tiles=self.row_tiles, row_turns=ceil_div(self.row_tiles, self.row_runs))
             program.sizes(column_tiles=self.column_tiles, column_turns=ceil_div(self.column_tiles, self.column_runs))
 
-        check_order(order_name, order, self.row_runs, self.column_runs)
+        check_order(schedule.order, order, self.row_runs, self.column_runs)
         code = CodeBuilder()
         place = replay(order, [code.load(name, Kind(I32)) for name in ("block", "rows", "columns")])
         program.formula("i32x2 order(i32 block, i32 rows, i32 columns)", code, Complex(*place), Kind(I32, Complex))

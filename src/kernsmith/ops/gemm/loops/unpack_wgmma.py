@@ -2,7 +2,6 @@
 
 import itertools
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +11,6 @@ from kernsmith.core.dtypes import Array
 from kernsmith.core.expression import ceil_div
 from kernsmith.ops.gemm.costs import Costs
 from kernsmith.ops.gemm.loops.loop import (
-    SPLIT,
     LoopLimits,
     Storing,
     Tilings,
@@ -28,14 +26,13 @@ from kernsmith.ops.gemm.loops.scheduler import KERNELS
 from kernsmith.ops.gemm.loops.unpack import HALVES, Unpack, print_factors
 from kernsmith.ops.gemm.loops.wgmma import TmaLayout, tma_layout
 from kernsmith.ops.gemm.problem import Operator, Problem
-from kernsmith.ops.gemm.schedule import STREAM_K, Schedule
+from kernsmith.ops.gemm.schedule import K_CLUSTERS, STREAM_K, Schedule
 from kernsmith.ops.generate.program import CodegenContext, Program, generation
 from kernsmith.ops.generate.views import print_places
 
 _HEIGHTS = (8, 16, 24, 32, 48, 64, 96, 128, 192, 256)
 _WARPGROUPS = ((1, 1), (1, 2), (1, 4), (2, 1), (2, 2), (3, 1), (4, 1))  # of presets: side by side, and along K
-_CLUSTERS = {"none": 1, "k2": 2, "k4": 4}  # the blocks that share out a tile's K
-_IN_FOURS = 0.9  # the share of multiprocessors that clusters of four can fill
+_CLUSTERS = ("none", *K_CLUSTERS)
 _LINE_BITS = 1024  # the most that a box takes of one row or column
 _SLAB, _STEP_K = 64, 16  # the weights of one instruction
 _SLAB_REGISTERS = 24  # for a slab's weights, besides its sums
@@ -43,30 +40,9 @@ _MOST_WIDTHS = 4  # of instruction in one kernel, each with a loop to compile
 _PREFETCH_BYTES = 1 << 15  # of a block's weights
 
 
-class UnpackWgmmaCosts(NamedTuple):
-    """This loop's constants of the cost model, in cycles unless they say otherwise. They fit timings on an H200."""
-
-    unpacking: float = 16.2  # for one instruction's weights, if they have 4 bits
-    bits: float = 0.372  # the power with which that grows for more
-    row: float = 0.235  # what each of its rows takes from the unpacking
-    product: float = 0.306  # and from the tensor cores
-    spare: float = 0.285  # the share of a tile's rows that a narrow instruction takes in vain
-    slot: float = 79.5  # for a warpgroup to begin and end one
-    lone: float = 0.85  # how much longer all that takes if no other warpgroup fills its stalls
-    activations: float = 0.685  # the bytes that each counts for, since blocks read the same ones
-    bytes_a_cycle: float = 159
-    tile: float = 40.5
-    alone: float = 111  # to start a block that cannot begin while the last kernel's is still there
-    first_stage: float = 0.00034  # for each byte of it
-    cluster: float = 398  # to start one
-    handover: float = 0.0438  # of each sum, from another block
-    store: float = 0.068
-
-
-_COSTS = UnpackWgmmaCosts()
-
-
 class UnpackWgmma(Unpack):
+    is_persistent = True
+
     def limits(self, operator: Operator, device: DeviceInfo) -> LoopLimits | None:
         if not operator.weight_bits or operator.a.dtype.name not in HALVES or generation(device) != 90:
             return None
@@ -81,10 +57,9 @@ class UnpackWgmma(Unpack):
             f"{consumers} <= 4 and {slabs} <= 4",
             f"{slabs} * (TILE_M // 2 + {_SLAB_REGISTERS}) <= {registers}",
         ]
-        blocks = " + ".join(f"({count} if CLUSTER == {name!r} else 0)" for name, count in _CLUSTERS.items())
         ring = f"STAGES * (TILE_K * (TILE_M * 2 + {lines} * {operator.weight_bits} // 8) + 16 * {teams})"
-        shared_bytes = f"{ring} + 16 + (max({teams}, {blocks}) - 1) * TILE_M * {lines} * 4"
-        return LoopLimits({**values, "CLUSTER": tuple(_CLUSTERS)}, f"({consumers} + 1) * 128", shared_bytes, rules)
+        shared_bytes = f"{ring} + 16 + max({teams} - 1, 0 if CLUSTER == 'none' else 1) * TILE_M * {lines} * 4"
+        return LoopLimits({**values, "CLUSTER": _CLUSTERS}, f"({consumers} + 1) * 128", shared_bytes, rules)
 
     def presets(self, operator: Operator, device: DeviceInfo) -> list[Schedule]:
         """Each has as many stages as there is room for, with one block on a multiprocessor or with two."""
@@ -107,25 +82,20 @@ class UnpackWgmma(Unpack):
         return 1 + (has_registers and shared_bytes <= shared_room(device, 2))
 
     def step_cycles(self, operator: Operator, t: Tilings, load: Workload, costs: Costs) -> Array:
-        """A cluster is only for tiles that leave multiprocessors idle, and its blocks must all fit at once."""
-        c, blocks, (m, n), weight_bytes = _COSTS, _cluster_sizes(t), load.sizes, operator.weight_bits / 8
-        crowded = np.where(blocks > 1, np.ceil(load.occupied * blocks / np.where(blocks > 2, _IN_FOURS, 1)), 1)
-        steps = np.ceil(max(load.sides[1].nbytes / (n * weight_bytes), 1) / t.k)  # or more, in a batch
+        c, (m, n), weight_bytes = costs.unpack_wgmma, load.sizes, operator.weight_bits / 8
         warpgroups = ceil_div(t.k, _deepest_slot(operator)) * t.n / t.part_n
         rows, instructions = np.minimum(t.m, m + c.spare * t.m), t.n / _SLAB * t.k / _STEP_K
         issued = c.unpacking * (operator.weight_bits / 4) ** c.bits + c.row * rows + c.slot * warpgroups / instructions
-        stalling = 1 + c.lone / (warpgroups * load.together * crowded) ** 2
+        stalling = 1 + c.lone / (warpgroups * load.together) ** 2
         products = instructions * slowest(issued, c.product * rows, sharpness=4) * stalling
         fetches = (c.activations * np.minimum(t.m, m) + weight_bytes * t.n) * t.k / c.bytes_a_cycle
-        cycles = slowest(products, fetches, sharpness=3) * crowded * np.ceil(steps / blocks) / steps
-        return np.where((crowded > t.per_sm) | (t.m > max(2 * m, 64)), np.inf, cycles)
+        return np.where(t.m > max(2 * m, 64), np.inf, slowest(products, fetches, sharpness=3))
 
     def tile_cycles(self, t: Tilings, storing: Storing, costs: Costs) -> Array:
-        c, blocks, turns = _COSTS, _cluster_sizes(t), storing.turns
+        c, blocks, turns = costs.unpack_wgmma, t.along_k, storing.turns
         start = c.first_stage * (2 * t.m + t.n / 2) * t.k + c.alone * (t.per_sm == 1) + c.cluster * (blocks > 1)
         sums = t.m * t.n * storing.stored * (c.store + c.handover * (blocks - 1))
-        cycles = start + np.ceil(turns / t.per_sm) * c.tile + turns * sums
-        return np.where((blocks > 1) & ((turns > 1) | storing.is_split), np.inf, cycles)
+        return np.asarray(start + np.ceil(turns / t.per_sm) * c.tile + turns * sums)
 
     def owners(self, schedule: Schedule) -> tuple[int, int]:
         return 4, schedule.tile_n // schedule.part_n * 32
@@ -138,16 +108,15 @@ class UnpackWgmma(Unpack):
 
     def launch(self, problem: Problem, schedule: Schedule, context: CodegenContext) -> Launch:
         s, operator, device = schedule, problem.operator, context.device
-        scheduler, cluster = self.scheduler(problem, s, device), _CLUSTERS[s.cluster]
+        scheduler, cluster = self.scheduler(problem, s, device), s.cluster_k
         program, (a_lanes, b_lanes) = start_program(scheduler, s, context), self.owners(s)
         part_k = min(s.tile_k, _deepest_slot(operator))
         line_bytes = part_k * operator.weight_bits // 8
-        program.define(TILE_M=s.tile_m, TILE_N=s.tile_n, PART_N=s.part_n, PART_K=part_k, CLUSTER=cluster)
+        program.define(TILE_M=s.tile_m, TILE_N=s.tile_n, PART_N=s.part_n, PART_K=part_k)
         program.define(a_LANES=a_lanes, a_PART=s.tile_m // a_lanes, b_LANES=b_lanes, b_PART=s.tile_n // b_lanes)
         print_depth(program, problem.extents, problem.size(problem.depth), s.tile_k)
-        steps = ceil_div(self.depth_tiles(problem, s), cluster * problem.extents.get(SPLIT, 1))
         prefetched = _PREFETCH_BYTES // (s.tile_n * operator.members * line_bytes)
-        program.sizes(units=scheduler.units, block_depth=steps * s.tile_k, prefetch_depth=prefetched * part_k)
+        program.sizes(units=scheduler.units, prefetch_depth=prefetched * part_k)
 
         a, b = _activation_layout(problem), _weight_layouts(problem)
         assert a
@@ -166,10 +135,6 @@ class UnpackWgmma(Unpack):
 
 def _deepest_slot(operator: Operator) -> int:
     return _LINE_BITS // operator.weight_bits
-
-
-def _cluster_sizes(t: Tilings) -> Array:
-    return np.array([[_CLUSTERS[each.cluster]] for each in t.schedules])
 
 
 def _activation_layout(problem: Problem) -> TmaLayout | None:

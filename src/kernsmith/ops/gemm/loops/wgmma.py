@@ -35,7 +35,7 @@ from kernsmith.ops.gemm.loops.loop import (
 )
 from kernsmith.ops.gemm.loops.scheduler import KERNELS
 from kernsmith.ops.gemm.problem import Operator, Problem
-from kernsmith.ops.gemm.schedule import Schedule
+from kernsmith.ops.gemm.schedule import K_CLUSTERS, STREAM_K, Schedule
 from kernsmith.ops.generate.fields import Coordinate, Extents, Labels, StrideRun, Tensor, runs
 from kernsmith.ops.generate.program import CodegenContext, Program, generation
 from kernsmith.ops.generate.views import print_places, selecting
@@ -52,6 +52,8 @@ _TYPES = {
 _LINE_BYTES = 128  # of a tile, along K
 _WIDTHS = tuple(range(16, 257, 8))
 _HEIGHTS = ((64, 64), (128, 64), (192, 64), (128, 128), (256, 128))  # of a tile, and of a part
+_CLUSTERS = ("none", "m", "n", *K_CLUSTERS)
+_BARRIER_BYTES = 32  # besides the ring's, for consumers that take turns or for a cluster that shares out K
 _K_TILE = "k_tile"  # the label of the tiles along the innermost depth
 _BOX, _TURNED_BOX = (64, 16), (64, 8)  # of the result, as `boxes.cuh` and `turned_boxes.cuh` store it
 
@@ -130,6 +132,8 @@ def _held(width: int) -> int:
 
 
 class Wgmma(MainLoop):
+    is_persistent = True
+
     def limits(self, operator: Operator, device: DeviceInfo) -> LoopLimits | None:
         if generation(device) != 90 or not operator.suits_tensor_cores or operator.a.dtype.name not in _TYPES:
             return None
@@ -138,7 +142,7 @@ class Wgmma(MainLoop):
         width = f"(TILE_N * {operator.members})"
         values = {"TILE_M": (64, 128, 192, 256), "TILE_N": _WIDTHS, "TILE_K": (_LINE_BYTES // operator.a.itemsize,)}
         values |= {"PART_M": (64, 128), "PART_N": _WIDTHS, "STAGES": tuple(range(2, 13))}
-        choices = {"CLUSTER": ("none", "m", "n"), "SWAP": (False, True), "STORE": ("tma", "direct", "pingpong")}
+        choices = {"CLUSTER": _CLUSTERS, "SWAP": (False, True), "STORE": ("tma", "direct", "pingpong")}
         sums = f"PART_M * {width} // 128" + f" + ({width} if {width} <= 128 else {width} // 2) // 2" * _promotes(
             operator
         )
@@ -157,9 +161,13 @@ class Wgmma(MainLoop):
             rules.append(f"{width} <= 128 or {width} == 256")
         if _promotes(operator) and operator.a.dtype.kind == "i":  # or a width that wgmma has for integers
             rules.append(f"{width} <= 128 or {width} % 32 == 0")
-        consumers = "(2 if STORE == 'pingpong' else TILE_M // PART_M)"
-        rest = f"{consumers} * (16384 if STORE == 'tma' else 8192) + (16 if STORE == 'pingpong' else 0)"
-        shared_bytes = f"STAGES * ((TILE_M + ceil_div({width}, 16) * 16) * {_LINE_BYTES} + 16) + {rest}"
+        consumers, stage = "(2 if STORE == 'pingpong' else TILE_M // PART_M)", f"(TILE_M + ceil_div({width}, 16) * 16)"
+        shares_k, kept = f"CLUSTER in {tuple(K_CLUSTERS)}", f"(STAGES - {int(bool(operator.scale_depth))})"
+        has_inbox = f"3 * TILE_M * {width} <= {kept} * {stage} * {_LINE_BYTES}"  # for three quarters of the sums
+        rules.append(f"not {shares_k} or (STORE != 'pingpong' and SPLIT_K != {STREAM_K} and {has_inbox})")
+        barriers = f"({_BARRIER_BYTES} if STORE == 'pingpong' or {shares_k} else 0)"
+        rest = f"{consumers} * (16384 if STORE == 'tma' else 8192) + {barriers}"
+        shared_bytes = f"STAGES * ({stage} * {_LINE_BYTES} + 16) + {rest}"
         return LoopLimits({**values, **choices}, f"({consumers} + 1) * 128", shared_bytes, rules)
 
     def presets(self, operator: Operator, device: DeviceInfo) -> list[Schedule]:
@@ -173,7 +181,7 @@ class Wgmma(MainLoop):
                 room = shared_room(device, per_sm) - self.resources(operator, bare, device)[1]
                 base = replace(bare, stages=min(room // ((m + _held(width)) * _LINE_BYTES + 16), 12))
                 if base.stages > 2 and self.blocks_per_sm(operator, base, device) == per_sm:
-                    found += [replace(base, cluster=cluster) for cluster in ("none", "m", "n")]
+                    found += [replace(base, cluster=cluster) for cluster in _CLUSTERS]
         return found
 
     def blocks_per_sm(self, operator: Operator, schedule: Schedule, device: DeviceInfo) -> int:
@@ -210,20 +218,23 @@ class Wgmma(MainLoop):
         direct = c.patch + c.store * np.where(is_split, 2, 16 / result.vector_bytes)
         by_boxes = (t.by_tma | t.pingpong) & ~is_split & (result.vector_bytes == 16) & storing.is_narrow
         if t.schedules[0].swap:
-            each_sum = np.where(by_boxes & ~storing.streams & (not storing.reads_matrix), c.turned, direct)
+            end_together = ~storing.streams & (t.along_k == 1)
+            each_sum = np.where(by_boxes & end_together & (not storing.reads_matrix), c.turned, direct)
         else:
             each_sum = np.where(by_boxes, c.boxes + c.tail * (-t.n % _BOX[0]) / t.n, direct)
-        alone = t.part_m * t.n * each_sum * (t.m / t.part_m) ** c.crowding
+        alone = t.part_m * t.n * each_sum * (t.m / t.part_m) ** c.crowding / t.along_k**c.sharing
         is_cramped = t.part_m * t.n // 128 > np.where(t.m == 3 * t.part_m, 64, 160)  # so operands would be spilled
         alone = alone * np.where(is_cramped & ~is_split & (not result.is_plain), c.spilling, 1) * storing.stored
         in_turn = np.where(t.per_sm > 1, 1 + c.unhidden * (turns - 1), turns)
         hidden = t.pingpong * np.minimum(
             (c.tile + alone) * (1 - c.unhidden_turn) * (turns - 1), storing.multiplying / 4
         )
-        return np.asarray(turns * c.tile + alone * in_turn - hidden)
+        handing = (t.along_k > 1) * (c.meeting + c.handover * t.m * t.n * (1 - 1 / t.along_k))
+        return np.asarray(turns * (c.tile + handing) + alone * in_turn - hidden)
 
     def start_cycles(self, t: Tilings, costs: Costs) -> Array:
-        return np.asarray(costs.wgmma.pairing * (t.along_m * t.along_n - 1) + costs.wgmma.alone * (t.per_sm == 1))
+        c = costs.wgmma
+        return np.asarray(c.pairing * (t.along_m * t.along_n * t.along_k - 1) + c.alone * (t.per_sm == 1))
 
     def counted_reading(self, costs: Costs) -> float:
         return costs.wgmma.counted_reading
@@ -279,8 +290,10 @@ class Wgmma(MainLoop):
         _print_instruction(program, operator, s.tile_n * operator.members, transposes)
         _print_result(program, flat, s)
 
-        cluster, per_sm = along_m * along_n, self.blocks_per_sm(operator, s, context.device)
-        blocks = min(scheduler.units, self.wave(operator, s, context.device)) * cluster
+        cluster, per_sm = along_m * along_n * s.cluster_k, self.blocks_per_sm(operator, s, context.device)
+        # Only the device knows where larger clusters fit, so it deals out those that share K.
+        at_once = scheduler.units if s.cluster_k > 1 else self.wave(operator, s, context.device)
+        blocks = min(scheduler.units, at_once) * cluster
         shared_bytes = _print_memory(program, flat, s, shared_room(context.device, per_sm))
         threads = self.resources(operator, s, context.device)[0]
         return program.launch(KERNELS / "wgmma.cuh", blocks, threads, shared_bytes, per_sm, cluster, uses="hopper.cuh")
@@ -306,7 +319,8 @@ def _print_memory(program: Program, flat: Problem, s: Schedule, room: int) -> in
 
     def total(stages: int, warp_bytes: int) -> int:
         stage_bytes = (s.tile_m + _held(width)) * _LINE_BYTES + scale_bytes + 16
-        return stages * stage_bytes + 4 * _consumers(s) * warp_bytes + 16 * (s.store == "pingpong")
+        barrier_bytes = _BARRIER_BYTES * (s.store == "pingpong" or s.cluster_k > 1)
+        return stages * stage_bytes + 4 * _consumers(s) * warp_bytes + barrier_bytes
 
     ways = itertools.product((s.stages, s.stages - 1), (4096, 2048) if s.store == "tma" else (2048,))
     stages, warp_bytes = next(way for way in ways if total(*way) <= room)
@@ -381,7 +395,7 @@ def _print_result(program: Program, flat: Problem, schedule: Schedule) -> None:
     line, across = flat.columns, flat.rows
     if schedule.swap:  # a warpgroup's warps store together, and read the epilogue's operands one by one
         line, across, view = across, line, replace(view, vector=1)
-        fits = fits and not flat.stream and not reads_matrix(flat)
+        fits = fits and not flat.stream and schedule.cluster_k == 1 and not reads_matrix(flat)
     layouts = [tma_layout(each, line, across, flat.batch, flat.extents) for each in sinks if fits]
     found = [each for each in layouts if each]
     by_boxes = len(found) == len(sinks) and len({tuple(run.labels for run in x.dimensions) for x in found}) == 1
