@@ -26,6 +26,7 @@ from kernsmith.ops.gemm.costs import Costs, costs_of, shipped_costs
 from kernsmith.ops.gemm.estimates import estimator
 from kernsmith.ops.gemm.schedule import Schedule
 
+_STEP = 1e-5
 _PRIOR = 0.1  # the error of one timing that weighs as much as a constant's change by a factor of e
 
 
@@ -55,21 +56,22 @@ def timed(line: dict[str, Any]) -> Timed:
 
 
 def errors(products: Sequence[Timed], costs: Costs) -> Array:
-    """The logarithm of each estimate over its time, less their product's median, since only their order is used.
+    """The logarithm of each estimate over its time, less their product's mean, since only their order is used.
 
     A schedule weighs less the slower it is.
     """
     found = []
     for each in products:
-        ratios = np.log(each.cycles(costs) / each.seconds)
-        is_known = np.isfinite(ratios)  # the model refuses some splits outright
-        found.append(((ratios - np.median(ratios[is_known])) * each.seconds.min() / each.seconds)[is_known])
-    return np.concatenate(found)
+        ratios, weights = np.log(each.cycles(costs) / each.seconds), (each.seconds.min() / each.seconds) ** 2
+        is_known = np.isfinite(np.atleast_2d(ratios)[0])  # the model refuses some splits outright
+        ratios, weights = ratios[..., is_known], weights[is_known]
+        found.append((ratios - np.average(ratios, -1, weights**2, keepdims=True)) * weights)
+    return np.concatenate(found, -1)
 
 
 def scaled(logarithms: Array) -> Costs:
     """The shipped constants, each times the exponential of one of these."""
-    factors, start = iter(np.exp(logarithms).tolist()), plain(shipped_costs())
+    factors, start = iter(np.exp(logarithms)), plain(shipped_costs())
     return costs_of({name: {x: v * next(factors) for x, v in own.items()} for name, own in start.items()})
 
 
@@ -77,8 +79,15 @@ def fitted(products: Sequence[Timed]) -> Costs:
     def residuals(logarithms: Array) -> Array:
         return np.concatenate([errors(products, scaled(logarithms)), _PRIOR * logarithms])
 
-    zeros = np.zeros(sum(map(len, shipped_costs())))
-    return scaled(least_squares(residuals, zeros, bounds=(-3, 3), loss="soft_l1", f_scale=0.05, max_nfev=15).x)
+    def jacobian(logarithms: Array) -> Array:
+        """The model takes arrays of constants, so one pass gives every difference."""
+        steps = _STEP * np.eye(count, count + 1, 1)
+        found = errors(products, scaled((logarithms[:, None] + steps)[..., None, None]))
+        return np.concatenate([(found[1:] - found[0]).T / _STEP, _PRIOR * np.eye(count)])
+
+    count = sum(map(len, shipped_costs()))
+    options = {"bounds": (-3, 3), "loss": "soft_l1", "f_scale": 0.03, "max_nfev": 20}
+    return scaled(least_squares(residuals, np.zeros(count), jacobian, **options).x)
 
 
 def plain(costs: Costs) -> dict[str, dict[str, float]]:

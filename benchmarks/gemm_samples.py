@@ -1,9 +1,10 @@
 """The random products that the cost model is fitted to, and the schedules that are timed on each."""
 
 import collections
+import itertools
 import math
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,11 +21,14 @@ from kernsmith.ops.gemm.schedule import ORDERS, Schedule
 Product = dict[str, Any]
 
 _LINEAR, _MATRICES = ("mk,nk->mn",), ("mk,nk->mn", "mk,kn->mn", "km,kn->mn", "km,nk->mn")
-_SQUARE, _LARGE = dict.fromkeys("mnk", (8, 13)), dict.fromkeys("mnk", (10, 11.8))
+_BATCHES, _EXPERTS = ("lmk,lkn->lmn", "lmk,lnk->lmn", "lkm,lkn->lmn"), ("mk,lnk->mn",)
 _HALF, _EVERY = ("bfloat16",), ("bfloat16", "float32", "float64")
+_WIDE, _MIXED = ("float32", "float64", "complex64", "complex128"), (*_EVERY, "bfloat16", "complex64", "complex128")
+_WEIGHTS, _BLOCK = {"n": (11, 14.3), "k": (11, 14.3)}, 128
 _SPREAD = 0.06  # of the logarithm of the factor by which an estimate is blurred
 _CROWDING = 0.02  # the share that each better candidate of the same kind adds to an estimate
 _PACKED = 0.3  # and that packing does, or every schedule would come four times
+_HOPELESS = 3  # times the best estimate
 
 
 class Family(NamedTuple):
@@ -33,60 +37,125 @@ class Family(NamedTuple):
     #: The least and the greatest power of two of each extent.
     powers: Mapping[str, tuple[float, float]]
     dtypes: Sequence[str] = _HALF
-    options: Mapping[str, bool] = {}
+    options: Mapping[str, Any] = {}
+    #: A product's extents are multiples of one of these, where they are large.
+    steps: Sequence[int] = (8, 8, 64)
+
+
+def _cube(least: float, most: float) -> dict[str, tuple[float, float]]:
+    return dict.fromkeys("mnk", (least, most))
 
 
 FAMILIES = {
-    "square": Family(28, _MATRICES, _SQUARE),
-    "linear": Family(64, _LINEAR, {"m": (5, 11.5), "n": (11.5, 14.3), "k": (11.5, 14.3)}),
-    "decoding": Family(12, _LINEAR, {"m": (0, 5), "n": (11, 14.3), "k": (11, 14.3)}),
-    "skinny": Family(8, _MATRICES, {"m": (3, 7), "n": (8, 13), "k": (8, 13)}),
-    "biased": Family(16, _LINEAR, dict.fromkeys("mnk", (10.5, 13.3)), options={"biased": True}),
-    "contraction": Family(6, ("abk,kc->acb", "kab,ck->bca"), {"a": (7, 9), "b": (6, 8), "c": (5, 9), "k": (6, 9)}),
-    "outer": Family(2, ("abk,kcd->acbd",), {"a": (5, 6), "b": (5, 6), "c": (5, 6), "d": (5, 6), "k": (5, 8)}),
-    "wide": Family(16, _MATRICES[:3], _LARGE, ("float32", "float64", "complex64", "complex128")),
-    "tf32": Family(4, _MATRICES, _LARGE, ("float32",), {"tf32": True}),
-    "vector": Family(6, _MATRICES, {"m": (0, 2), "n": (11, 13.5), "k": (11, 13.5)}, _EVERY),
-    "tall": Family(9, _MATRICES[1:3], {"m": (15, 19), "n": (3, 6), "k": (3, 6)}, _EVERY),
-    "deep": Family(6, _MATRICES[1:3], {"m": (3, 7), "n": (3, 7), "k": (15, 19)}, _EVERY),
-    "batched": Family(6, ("lmk,lkn->lmn",), {"l": (12, 15), "m": (2, 5.3), "n": (2, 5.3), "k": (2, 5.3)}, _EVERY),
+    "square": Family(160, _MATRICES, _cube(7.5, 13)),
+    "linear": Family(140, _LINEAR, {"m": (6.5, 12), **_WEIGHTS}, steps=(256,)),
+    "decoding": Family(60, _LINEAR, {"m": (0, 7), **_WEIGHTS}, steps=(256,)),
+    "few rows": Family(40, _MATRICES, {"m": (3, 8), "n": (8, 13.5), "k": (8, 13.5)}),
+    "few columns": Family(40, _MATRICES, {"m": (8, 13.5), "n": (3, 8), "k": (8, 13.5)}),
+    "long": Family(30, _MATRICES, {"m": (6.5, 10), "n": (6.5, 10), "k": (12, 16)}),
+    "shallow": Family(30, _MATRICES, {"m": (9, 14), "n": (8, 13), "k": (4, 9)}, ("bfloat16", *_EVERY)),
+    "unaligned": Family(24, _MATRICES, _cube(6.5, 11.8), ("bfloat16", *_EVERY), steps=(1,)),
+    "biased": Family(30, _LINEAR, _cube(10, 13.2), options={"epilogue": "biased"}),
+    "residual": Family(16, _MATRICES[:2], _cube(9.5, 13), options={"epilogue": "residual"}),
+    "contraction": Family(12, ("abk,kc->acb", "kab,ck->bca"), {"a": (7, 9), "b": (6, 8), "c": (5, 9), "k": (6, 9)}),
+    "outer": Family(6, ("abk,kcd->acbd",), {"a": (5, 6), "b": (5, 6), "c": (5, 6), "d": (5, 6), "k": (5, 8)}),
+    "wide": Family(56, _MATRICES, _cube(10, 11.8), _WIDE),
+    "small wide": Family(64, _MATRICES, _cube(6, 10.5), _WIDE),
+    "thin wide": Family(48, _MATRICES, {"m": (1, 7.5), "n": (9, 12.5), "k": (9, 12.5)}, _WIDE),
+    "tf32": Family(36, _MATRICES, {"m": (4, 12.5), "n": (8, 12.5), "k": (8, 12.5)}, ("float32",), {"tf32": True}),
+    "emulated": Family(8, _MATRICES, _cube(10, 12.2), ("float32",), {"emulate": True}),
+    "vector": Family(84, _MATRICES[1:3], {"m": (9.5, 14), "n": (0, 0), "k": (9.5, 14)}, _MIXED),
+    "tall": Family(60, _MATRICES[:3], {"m": (15, 19), "n": (2.5, 6), "k": (2.5, 6)}, _EVERY),
+    "deep": Family(48, _MATRICES[:3], {"m": (2.5, 6.6), "n": (2.5, 6.6), "k": (15, 19)}, _EVERY),
+    "tiny batches": Family(48, _BATCHES, {"l": (11, 15), **_cube(1.5, 5.5)}, _EVERY),
+    "batches": Family(48, _BATCHES, {"l": (2, 8), **_cube(5, 9.5)}, ("bfloat16", *_EVERY)),
+    "int4": Family(40, _LINEAR, {"m": (0, 10), **_WEIGHTS}, options={"bits": 4}, steps=(256,)),
+    "int8": Family(20, _LINEAR, {"m": (0, 10), **_WEIGHTS}, options={"bits": 8}, steps=(256,)),
+    "scaled": Family(24, _LINEAR, {"m": (5, 12), **_WEIGHTS}, options={"scaled": True}, steps=(256,)),
+    "grouped": Family(12, _EXPERTS, {"l": (3, 6), "m": (10, 14), "n": (10, 12), "k": (10, 12)}, steps=(256,)),
+}
+_EPILOGUES: Mapping[str, Callable[..., Any]] = {
+    "biased": lambda acc, bias: ops.silu(acc + bias),
+    "residual": lambda acc, bias, matrix: ops.silu(acc + bias) * matrix,
 }
 
 
 def drawn(name: str, number: int) -> Product:
-    """A weight's extents are multiples of 256, and other large ones of 8."""
+    """A family's products take its types in turn, and then its subscripts. Tokens and batches come in any number."""
     rng, family = random.Random(f"cost model {name} {number}"), FAMILIES[name]
-    steps = {x: 256 if family.subscripts == _LINEAR and x != "m" else 8 for x in family.powers}
-    extents = {x: round(2 ** rng.uniform(*span)) for x, span in family.powers.items()}
+    turn, place = divmod(number, len(family.dtypes))
+    subscripts, step = family.subscripts[turn % len(family.subscripts)], rng.choice(family.steps)
+
+    def rounded(label: str, size: int) -> int:
+        if label == "l" or size < 16 or (label == "m" and family.steps == (256,)):
+            return size
+        return size - size % (step if size >= 4 * step else min(step, 8))
+
     return {
         "family": name,
-        "subscripts": family.subscripts[number % len(family.subscripts)],
-        "extents": {x: size if size < 16 else size // steps[x] * steps[x] for x, size in extents.items()},
-        "dtype": family.dtypes[number % len(family.dtypes)],
+        "subscripts": subscripts,
+        "extents": {x: rounded(x, round(2 ** rng.uniform(*span))) for x, span in family.powers.items()},
+        "dtype": family.dtypes[place],
         "options": dict(family.options),
     }
 
 
 def shapes_of(product: Product) -> list[tuple[int, ...]]:
-    """Of A, B, the bias if there is one, and the result."""
-    terms = product["subscripts"].replace("->", ",n," if product["options"].get("biased") else ",").split(",")
-    return [tuple(product["extents"][x] for x in term) for term in terms]
+    """Of A, B and the result."""
+    return [tuple(product["extents"][x] for x in term) for term in product["subscripts"].replace("->", ",").split(",")]
+
+
+def operands_of(product: Product, make: Callable[[tuple[int, ...], str], Any]) -> list[Any]:
+    """A, B and the epilogue's arrays. `make` takes a shape and the name of a type."""
+    (of_a, of_b, of_out), dtype, options = shapes_of(product), product["dtype"], product["options"]
+    if bits := options.get("bits"):
+        n, k = of_b
+        packed, scales = make((n, k * bits // 8), "uint8"), make((k // _BLOCK, n), dtype)
+        return [make(of_a, dtype), ops.Quantized(packed, scales, 2 ** (bits - 1), (_BLOCK, 1), bits, k)]
+    if options.get("scaled"):
+        (m, k), (n, _) = of_a, of_b
+        a = ops.Scaled(make(of_a, "float8_e4m3fn"), make((k // _BLOCK, m), "float32").T, (1, _BLOCK))
+        scales = make((n // _BLOCK, k // _BLOCK), "float32").T
+        return [a, ops.Scaled(make(of_b, "float8_e4m3fn").T, scales, (_BLOCK, _BLOCK))]
+    more = {"biased": [of_out[-1:]], "residual": [of_out[-1:], of_out]}.get(options.get("epilogue"), [])
+    a, b, *rest = (make(shape, dtype) for shape in (of_a, of_b, *more))
+    if "km," in product["subscripts"]:
+        a = a.mT
+    return [a, b.mT if "nk->" in product["subscripts"] else b, *rest]
+
+
+def ends_of(product: Product) -> list[int] | None:
+    """Where its groups end, if it has any. They are uneven."""
+    if product["subscripts"] not in _EXPERTS:
+        return None
+    rng, extents = random.Random(0), product["extents"]
+    totals = [*itertools.accumulate(rng.uniform(1, 3) for _ in range(extents["l"]))]
+    return [round(extents["m"] * each / totals[-1]) for each in totals]
+
+
+def is_plain(product: Product) -> bool:
+    """Whether `a @ b` computes it."""
+    return product["subscripts"] in (*_MATRICES, *_BATCHES) and product["options"].keys() <= {"tf32"}
 
 
 def gemm_for(product: Product, **more: Any) -> ops.Gemm:
-    options = dict(product["options"])
-    epilogue = _biased if options.pop("biased", False) else None
-    return ops.Gemm(product["subscripts"], epilogue=epilogue, **options, **more)
+    options = {name: value for name, value in product["options"].items() if name in ("tf32", "emulate")}
+    subscripts = () if _is_matmul(product) else (product["subscripts"],)
+    return ops.Gemm(*subscripts, epilogue=_EPILOGUES.get(product["options"].get("epilogue")), **options, **more)
 
 
-def _biased(acc: Any, bias: Any) -> Any:
-    return ops.silu(acc + bias)
+def _is_matmul(product: Product) -> bool:
+    return "m" in product["extents"]
 
 
 def spec_for(product: Product, device: DeviceInfo) -> GemmSpec:
-    a, b, *operands, out = (np.empty(shape, dtypes.named(product["dtype"])) for shape in shapes_of(product))
-    gemm = gemm_for(product)
-    return GemmSpec(*gemm._describe(a, b, gemm._epilogue, operands, 1, 0, None, out), device, ORDERS)
+    def empty(shape: tuple[int, ...], dtype: str) -> Any:
+        return np.empty(shape, dtypes.named(dtype))
+
+    (a, b, *operands), out = operands_of(product, empty), empty(shapes_of(product)[2], product["dtype"])
+    gemm, ends = gemm_for(product), ends_of(product)
+    groups = np.array(ends, np.int32) if ends else None
+    return GemmSpec(*gemm._describe(a, b, gemm._epilogue, operands, 1, 0, None, out, groups), device, ORDERS)
 
 
 def candidates(product: Product, device: DeviceInfo, count: int) -> list[Schedule]:
@@ -102,11 +171,14 @@ def candidates(product: Product, device: DeviceInfo, count: int) -> list[Schedul
 
     def crowded(each: estimates.CycleEstimate) -> float:
         s = each.schedule
-        earlier[kind := (s.loop, s.swap, min(s.split_k, 2), s.store == "pingpong")] += 1 + s.swap
-        return blurred(each) * (1 + _CROWDING * earlier[kind])
+        earlier[kind := (s.loop, s.swap, min(s.split_k, 2), s.store == "pingpong", s.cluster_k > 1)] += 1
+        earlier[tiling := (s.loop, s.swap, s.tile_m, s.tile_n, s.tile_k, s.part_m, s.part_n)] += 1
+        return blurred(each) * (1 + _CROWDING * (earlier[kind] + earlier[tiling]))
 
     spec, earlier = spec_for(product, device), collections.Counter[object]()
     loops = [name for name in spec.loops if LOOPS[name].suits(spec.problem)]
     presets = [each for name in loops for each in spaces.presets(name, spec.problem.operator, device)]
-    ranked = sorted(sorted(estimates.ranked(spec.problem, device, presets, kept=20 * count), key=blurred), key=crowded)
-    return [*dict.fromkeys(each.schedule for each in (spec.ranked()[0], *ranked))][:count]
+    presets = [each for each in presets if not each.swap or spaces.is_worth_swapping(spec.problem)]
+    ranked = sorted(sorted(estimates.ranked(spec.problem, device, presets, kept=8 * count), key=blurred), key=crowded)
+    of_each_loop = {each.schedule.loop: each for each in reversed(ranked) if each.cycles < _HOPELESS * ranked[0].cycles}
+    return [*dict.fromkeys(each.schedule for each in (spec.ranked()[0], *of_each_loop.values(), *ranked))][:count]

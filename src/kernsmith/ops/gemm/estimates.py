@@ -58,7 +58,10 @@ def ranked(problem: Problem, device: DeviceInfo, shapes: Sequence[Schedule], kep
 
 
 def estimator(problem: Problem, device: DeviceInfo, schedules: Sequence[Schedule]) -> Callable[[Costs], Array]:
-    """A function from the constants to the cycles of each of these schedules, just as they are."""
+    """A function from the constants to the cycles of each of these schedules, just as they are.
+
+    Each constant may be an array of the shape (n, 1, 1), which gives n rows of estimates at once.
+    """
     places: dict[object, list[int]] = collections.defaultdict(list)
     for place, s in enumerate(schedules):
         places[s.loop, s.swap, s.pack, s.lead_m, s.lead_n, s.lead_k].append(place)
@@ -69,9 +72,9 @@ def estimator(problem: Problem, device: DeviceInfo, schedules: Sequence[Schedule
         parts.append((own, model, _tilings(problem.operator, device, alike)[0], np.array([[s.split_k] for s in alike])))
 
     def cycles(costs: Costs) -> Array:
-        found = np.empty(len(schedules))
+        found = np.empty((*np.shape(costs.common.launch)[:1], len(schedules)))
         for own, model, tilings, splits in parts:
-            found[own] = model.cycles(tilings, splits, costs)[:, 0]
+            found[..., own] = model.cycles(tilings, splits, costs)[..., 0]
         return found
 
     return cycles

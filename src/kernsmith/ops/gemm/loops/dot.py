@@ -8,7 +8,7 @@ from kernsmith.core.dtypes import Array
 from kernsmith.core.expression import ceil_div
 from kernsmith.errors import LaunchError
 from kernsmith.ops.gemm.costs import Costs
-from kernsmith.ops.gemm.loops.fma import cycles_per_product, held, print_accumulate, words_of
+from kernsmith.ops.gemm.loops.fma import REGISTERS, cycles_per_product, held, print_accumulate, words_of
 from kernsmith.ops.gemm.loops.loop import (
     LoopLimits,
     MainLoop,
@@ -28,7 +28,7 @@ from kernsmith.ops.generate.program import CodegenContext
 
 _THIN = 32  # rows or columns
 _POWERS = (1, 2, 4, 8, 16, 32, 64, 128, 256)
-_RESIDENT = 512  # the threads on a multiprocessor, at 128 registers each
+_LEAST_RESIDENT, _MOST_RESIDENT = 512, 1024  # the threads on a multiprocessor, at 128 registers each or at 64
 _WAITING = 24  # the most runs that a thread holds in registers
 #: The bytes from which lines count as far apart, what a piece of one costs beyond its own, and how many come a cycle.
 _LONG_LINE, _PIECE_BYTES, _BYTES_A_CYCLE = 16 << 10, 200, 100
@@ -37,6 +37,13 @@ _LONG_LINE, _PIECE_BYTES, _BYTES_A_CYCLE = 16 << 10, 200, 100
 def _run(operator: Operator) -> int:
     """How many neighbours along K a thread takes at once."""
     return max(16 // max(operator.a.itemsize, operator.b.itemsize), 1)
+
+
+def _resident(operator: Operator, schedule: Schedule) -> int:
+    """How many threads fit a multiprocessor. Registers hold the runs on their way, the sums, and some addresses."""
+    runs = max(schedule.stages, 2) * (schedule.part_m + schedule.part_n * operator.members)
+    registers = 4 * runs + schedule.part_m * schedule.part_n * words_of(operator) + 28
+    return min(max(REGISTERS // registers // 256 * 256, _LEAST_RESIDENT), _MOST_RESIDENT)
 
 
 def _streaming_cycles(t: Tilings, load: Workload, itemsize: int) -> Array:
@@ -114,7 +121,7 @@ class Dot(MainLoop):
 
     def blocks_per_sm(self, operator: Operator, schedule: Schedule, device: DeviceInfo) -> int:
         """For the estimate, a team counts as a block."""
-        return _RESIDENT // self._team(operator, schedule)
+        return _resident(operator, schedule) // self._team(operator, schedule)
 
     def owners(self, schedule: Schedule) -> tuple[int, int]:
         return schedule.tile_m // schedule.part_m, schedule.tile_n // schedule.part_n
@@ -132,7 +139,9 @@ class Dot(MainLoop):
         print_result(program, problem, result_view(problem, False, schedule.part_n))
         print_accumulate(program, operator)
         blocks = ceil_div(scheduler.units, threads // team)
-        return program.launch(KERNELS / "dot.cl", blocks, threads, shared_bytes, _RESIDENT // threads)
+        is_plain = all(member.plain for member in (problem.a, *problem.b.members))  # a function takes more registers
+        resident = _resident(operator, schedule) if is_plain else _LEAST_RESIDENT
+        return program.launch(KERNELS / "dot.cl", blocks, threads, shared_bytes, resident // threads)
 
     def _team(self, operator: Operator, schedule: Schedule) -> int:
         rows, columns = self.owners(schedule)

@@ -24,6 +24,7 @@ from kernsmith.ops.gemm.loops.loop import (
     print_sides,
     result_view,
     slowest,
+    spreading_bytes,
     start_program,
 )
 from kernsmith.ops.gemm.loops.scheduler import KERNELS
@@ -35,7 +36,7 @@ from kernsmith.ops.generate.views import widest_vector
 from kernsmith.ops.trace.c_code import BOOL, F32, I32, CodeBuilder, Kind, working
 from kernsmith.ops.trace.pairs import Complex
 
-_REGISTERS = 65536  # of a multiprocessor
+REGISTERS = 65536  # of a multiprocessor
 _TILES, _PARTS = (4, 8, 16, 32, 64, 128, 256), (1, 2, 4, 8, 16)
 
 
@@ -51,7 +52,7 @@ def words_of(operator: Operator) -> int:
 
 def resident_blocks(registers: int, threads: int, shared_bytes: int, device: DeviceInfo) -> int:
     """How many blocks fit a multiprocessor, whose four schedulers each get two to four warps of so many registers."""
-    warps = 4 * min(max(_REGISTERS // (4 * 32 * registers), 2), 4)
+    warps = 4 * min(max(REGISTERS // (4 * 32 * registers), 2), 4)
     by_memory = (device.max_shared_bytes + RESERVED_BYTES) // (shared_bytes + RESERVED_BYTES)
     return max(min(warps * 32 // threads, by_memory), 1)
 
@@ -104,7 +105,7 @@ class Fma(MainLoop):
         rules = [
             "PART_M <= TILE_M and PART_N <= TILE_N",
             f"{32 if device.kind == 'gpu' else 1} <= {threads} <= {min(512, device.max_threads)}",
-            f"PART_M * PART_N * {words} <= 128 and TILE_M * TILE_N * {words} <= {_REGISTERS // 2}",
+            f"PART_M * PART_N * {words} <= 128 and TILE_M * TILE_N * {words} <= {REGISTERS // 2}",
             f"{lines} * TILE_K * {size} <= {waiting_bytes} * ({threads})",
             # Stream-K takes warps, whose threads hand their sums on 16 bytes at a time.
             f"SPLIT_K != {STREAM_K}" + f" or PART_M * PART_N * {operator.sum.itemsize} >= 16" * is_cuda,
@@ -127,7 +128,7 @@ class Fma(MainLoop):
             2: [(128, 128, 8, 8, 8), (128, 64, 8, 8, 8), (64, 128, 8, 8, 8), (64, 64, 8, 4, 4)],
         }.get(words_of(operator) // operator.members, [(64, 64, 8, 4, 4)])
         if held(operator.sum) == Kind(F32, Complex):  # with more than 4 steps, its loop outgrows the instruction cache
-            shapes = [(64, 64, 4, 8, 8), (64, 64, 8, 4, 4)]
+            shapes = [(64, 64, 4, 8, 8), (64, 64, 8, 4, 8), (64, 64, 8, 4, 4), (64, 32, 8, 4, 4), (32, 64, 8, 4, 4)]
         if words_of(operator) == 1:  # for tall products, wide ones, batches and deep ones
             shapes += [
                 (256, 16, 8, 8, 4),
@@ -192,5 +193,6 @@ class Fma(MainLoop):
         _print_sweeps(program, operator, schedule)
 
         per_sm = self.blocks_per_sm(operator, schedule, context.device)
-        resources = self.resources(operator, schedule, context.device)
-        return program.launch(KERNELS / "fma.cl", scheduler.units, *resources, per_sm)
+        threads, shared_bytes = self.resources(operator, schedule, context.device)
+        shared_bytes = max(shared_bytes, spreading_bytes(scheduler.units, per_sm, context.device))
+        return program.launch(KERNELS / "fma.cl", scheduler.units, threads, shared_bytes, per_sm)

@@ -21,7 +21,7 @@ from kernsmith.ops.gemm.outputs import ReducedOutput
 from kernsmith.ops.gemm.problem import Operator, Problem
 from kernsmith.ops.gemm.schedule import Schedule
 from kernsmith.ops.generate.fields import Extents, Field, Labels, Source, Tensor, runs
-from kernsmith.ops.generate.program import CodegenContext, Program
+from kernsmith.ops.generate.program import CodegenContext, Program, generation
 from kernsmith.ops.generate.views import View, widest_vector
 from kernsmith.ops.trace.c_code import F32, CodeBuilder, Kind, working
 
@@ -230,6 +230,16 @@ class MainLoop(ABC):
 def shared_room(device: DeviceInfo, per_sm: int) -> int:
     """The shared bytes for each of so many blocks on a multiprocessor."""
     return (device.max_shared_bytes + RESERVED_BYTES) // per_sm - RESERVED_BYTES
+
+
+def spreading_bytes(blocks: int, per_sm: int, device: DeviceInfo) -> int:
+    """The shared bytes for a block to ask for, so that no multiprocessor takes more than its share of one partial wave.
+
+    A dependent launch's blocks start wherever the kernel before leaves room, and so would crowd where that ends first.
+    """
+    share = ceil_div(blocks, device.compute_units)
+    may_crowd = generation(device) >= 90 and share < per_sm and 2 * blocks > device.compute_units
+    return shared_room(device, share + 1) + 1 if may_crowd else 0
 
 
 def feeds_tensor_cores(problem: Problem) -> bool:

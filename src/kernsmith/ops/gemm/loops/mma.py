@@ -22,6 +22,7 @@ from kernsmith.ops.gemm.loops.loop import (
     print_sides,
     result_view,
     slowest,
+    spreading_bytes,
     start_program,
 )
 from kernsmith.ops.gemm.loops.scheduler import KERNELS
@@ -130,9 +131,9 @@ class Mma(MainLoop):
         large = [(128, 256, 128, 64, 64, stages) for stages in (3, 4)]
         large += [(128, 128, 128, 64, 64, 3), (128, 128, 64, 64, 64, 4)]
         if size == 16:
-            large = [(64, 64, 128, 32, 32, 4), (64, 64, 128, 32, 32, 3)]
+            large = [(64, 64, 128, 32, 32, 4), (64, 64, 128, 16, 64, 4), (32, 64, 128, 16, 32, 4)]
         elif size == 8 or operator.float32 == "emulate":  # their sums take more registers
-            large = [(128, 128, 128, 64, 32, 3), (128, 64, 128, 64, 32, 3)]
+            large = [(128, 128, 128, 64, 32, 3), (128, 64, 128, 64, 32, 3), (128, 64, 128, 32, 32, 3)]
         small = [(64, 64, 128, 32, 32, 4), (32, 32, 256, 16, 16, 4), (32, 32, 128, 16, 16, 3)]
         # Each of these is also taken the other way round. A deep product needs many bytes on their way, and a tall one
         # many blocks on each multiprocessor.
@@ -194,7 +195,8 @@ class Mma(MainLoop):
         # Anything else takes more registers, and it is better to lose a block than to spill them.
         sides = ((problem.a, problem.rows), (problem.b, problem.columns))
         is_plain = not (problem.scales or problem.groups) and all(_comes_in_vectors(*each, problem) for each in sides)
-        per_sm = self.blocks_per_sm(operator, schedule, context.device) if is_plain else 1
+        resident = self.blocks_per_sm(operator, schedule, context.device)
+        per_sm = resident if is_plain else 1
         threads, shared_bytes = self.resources(operator, schedule, context.device)
         # A persistent block's patches begin at its last stage.
         with_patches = shared_bytes - shared_bytes // schedule.stages + threads * 16 * operator.sum.itemsize
@@ -205,5 +207,5 @@ class Mma(MainLoop):
             PERSISTS=persists, a_CACHED=_suits_l1(problem.a, problem), b_CACHED=_suits_l1(problem.b, problem)
         )
         program.sizes(units=scheduler.units, blocks=blocks)
-        shared_bytes = max(shared_bytes, persists * with_patches)
+        shared_bytes = max(shared_bytes, persists * with_patches, spreading_bytes(blocks, resident, context.device))
         return program.launch(KERNELS / "mma.cuh", blocks, threads, shared_bytes, per_sm)

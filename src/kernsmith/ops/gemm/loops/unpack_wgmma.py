@@ -82,7 +82,7 @@ class UnpackWgmma(Unpack):
         return 1 + (has_registers and shared_bytes <= shared_room(device, 2))
 
     def step_cycles(self, operator: Operator, t: Tilings, load: Workload, costs: Costs) -> Array:
-        c, (m, n), weight_bytes = costs.unpack_wgmma, load.sizes, operator.weight_bits / 8
+        c, m, weight_bytes = costs.unpack_wgmma, load.sizes[0], operator.weight_bits / 8
         warpgroups = ceil_div(t.k, _deepest_slot(operator)) * t.n / t.part_n
         rows, instructions = np.minimum(t.m, m + c.spare * t.m), t.n / _SLAB * t.k / _STEP_K
         issued = c.unpacking * (operator.weight_bits / 4) ** c.bits + c.row * rows + c.slot * warpgroups / instructions
