@@ -1,41 +1,52 @@
-"""Refits the constants of the cost model for matrix products.
+"""Refits the cost model for matrix products: its constants, and then its correction. Needs PyTorch.
 
     python benchmarks/gemm_costs.py benchmarks/results/gemm_timings.jsonl.gz [-o src/kernsmith/ops/gemm/costs.json]
 
-`gemm_record.py` makes the timings.
-The products are random, and have no size in common with those of `gemm.py` but by chance. The fit is by least squares
-on the logarithms of the times. It keeps a constant that the timings say nothing of as it was. Every fourth product is
-left out of a first fit, to show what the fit gains on products that it has not seen.
+`gemm_record.py` makes the timings. The products are random, and have no size in common with those of `gemm.py` but by
+chance. Both fits are to the logarithms of the times. A constant that the timings say nothing of stays as it was.
+Without `-o`, every fourth product is left out of the fits, to show how well the model chooses for unseen ones.
 """
 
 import argparse
 import gzip
+import itertools
 import json
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from gemm_samples import spec_for
 from scipy.optimize import least_squares
 
 from kernsmith.backends.contract import DeviceInfo
 from kernsmith.core.dtypes import Array
+from kernsmith.ops.gemm.correction import CORRECTION_FILE, Correction
 from kernsmith.ops.gemm.costs import Costs, costs_of, shipped_costs
-from kernsmith.ops.gemm.estimates import estimator
+from kernsmith.ops.gemm.estimates import Estimator
 from kernsmith.ops.gemm.schedule import Schedule
 
-_STEP = 1e-5
-_PRIOR = 0.1  # the error of one timing that weighs as much as a constant's change by a factor of e
+_CLOCK_HZ = 1.7e9
+_LEVEL = 0.15  # the weight of an error that all of a product's schedules share, which changes no choice
+_PRIOR = 1.5e-4  # what a constant's change by a factor of e weighs, as an error of every timing
+_OUTLIER, _STEP = 0.03, 1e-5  # the error from which its square no longer counts; and that of a finite difference
+_NETWORKS, _WIDTHS, _BATCH = 4, (64, 32), 32
+_UPDATES_EACH = 4  # for each product
+_RATE, _DECAY = 1e-2, 0.15
 
 
 class Timed(NamedTuple):
     """The schedules of one product."""
 
     family: str
-    cycles: Callable[[Costs], Array]
+    estimator: Estimator
     seconds: Array
+
+    @property
+    def weights(self) -> Array:
+        """A schedule weighs less the slower it is."""
+        return (self.seconds.min() / self.seconds) ** 2
 
 
 def read_timings(path: str | Path, may_be_missing: bool = False) -> list[dict[str, Any]]:
@@ -52,20 +63,21 @@ def timed(line: dict[str, Any]) -> Timed:
     spec = spec_for(line, DeviceInfo(**line["device"]))
     schedules = [Schedule.of(dict(zip(line["parameters"], values, strict=True))) for values, _ in line["trials"]]
     seconds = np.array([seconds for _, seconds in line["trials"]])
-    return Timed(line["family"], estimator(spec.problem, spec.device, schedules), seconds)
+    return Timed(line["family"], Estimator(spec.problem, spec.device, schedules), seconds)
+
+
+def weighed(ratios: Any, weights: Any) -> Any:
+    """The errors that count, given the logarithms of a product's estimates over its times, along the last axis."""
+    level = (ratios * weights**2).sum(-1)[..., None] / (weights**2).sum(-1)[..., None]
+    return (ratios - (1 - _LEVEL) * level) * weights
 
 
 def errors(products: Sequence[Timed], costs: Costs) -> Array:
-    """The logarithm of each estimate over its time, less their product's mean, since only their order is used.
-
-    A schedule weighs less the slower it is.
-    """
     found = []
     for each in products:
-        ratios, weights = np.log(each.cycles(costs) / each.seconds), (each.seconds.min() / each.seconds) ** 2
+        ratios = np.log(each.estimator.cycles(costs) / (_CLOCK_HZ * each.seconds))
         is_known = np.isfinite(np.atleast_2d(ratios)[0])  # the model refuses some splits outright
-        ratios, weights = ratios[..., is_known], weights[is_known]
-        found.append((ratios - np.average(ratios, -1, weights**2, keepdims=True)) * weights)
+        found.append(weighed(ratios[..., is_known], each.weights[is_known]))
     return np.concatenate(found, -1)
 
 
@@ -77,16 +89,16 @@ def scaled(logarithms: Array) -> Costs:
 
 def fitted(products: Sequence[Timed]) -> Costs:
     def residuals(logarithms: Array) -> Array:
-        return np.concatenate([errors(products, scaled(logarithms)), _PRIOR * logarithms])
+        return np.concatenate([errors(products, scaled(logarithms)), prior * logarithms])
 
     def jacobian(logarithms: Array) -> Array:
         """The model takes arrays of constants, so one pass gives every difference."""
         steps = _STEP * np.eye(count, count + 1, 1)
         found = errors(products, scaled((logarithms[:, None] + steps)[..., None, None]))
-        return np.concatenate([(found[1:] - found[0]).T / _STEP, _PRIOR * np.eye(count)])
+        return np.concatenate([(found[1:] - found[0]).T / _STEP, prior * np.eye(count)])
 
-    count = sum(map(len, shipped_costs()))
-    options = {"bounds": (-3, 3), "loss": "soft_l1", "f_scale": 0.03, "max_nfev": 20}
+    count, prior = sum(map(len, shipped_costs())), _PRIOR * sum(len(each.seconds) for each in products)
+    options = {"bounds": (-3, 3), "loss": "soft_l1", "f_scale": _OUTLIER, "max_nfev": 20}
     return scaled(least_squares(residuals, np.zeros(count), jacobian, **options).x)
 
 
@@ -94,28 +106,77 @@ def plain(costs: Costs) -> dict[str, dict[str, float]]:
     return {name: group._asdict() for name, group in costs._asdict().items()}
 
 
-def describe(what: str, products: Sequence[Timed], costs: Costs) -> None:
-    shares = [each.seconds.min() / each.seconds[np.argmin(each.cycles(costs))] for each in products]
-    error, mean = np.sqrt(np.mean(errors(products, costs) ** 2)), math.exp(np.mean(np.log(shares)))
-    print(f"{what}: error {error:.3f}; its choice runs at {mean:.3f} of the best timed, and at worst {min(shares):.3f}")
+def trained(products: Sequence[Timed], costs: Costs, architecture: str) -> Correction:
+    """The networks start from different weights, and are trained side by side."""
+    tables = []
+    for each in products:
+        features, cycles = each.estimator.to_correct(costs)
+        columns = (cycles, each.estimator.cycles(costs), _CLOCK_HZ * each.seconds, each.weights)
+        tables.append(torch.tensor(np.column_stack([features, *columns])[np.isfinite(cycles)], dtype=torch.float32))
+    centre, spread = (every := torch.cat(tables)[:, :-4]).mean(0), every.std(0).clamp_min(0.2)
+    padded = torch.nn.utils.rnn.pad_sequence(tables, batch_first=True, padding_value=1)
+    padded[..., -1] = torch.nn.utils.rnn.pad_sequence([each[:, -1] for each in tables], batch_first=True)
+
+    torch.manual_seed(0)
+    widths, updates = (len(centre), *_WIDTHS, 1), _UPDATES_EACH * len(products)
+    layers = [
+        (torch.randn(_NETWORKS, n + 1, m) / (3 * n) ** 0.5).requires_grad_() for n, m in itertools.pairwise(widths)
+    ]
+    networks, optimizer = (
+        Correction(architecture, centre, spread, *layers),
+        torch.optim.AdamW(layers, weight_decay=_DECAY),
+    )
+    rates = torch.optim.lr_scheduler.OneCycleLR(optimizer, _RATE, total_steps=updates)
+    for _ in range(updates):
+        batch = padded[torch.randint(len(padded), (_NETWORKS, _BATCH))]
+        cycles, total, measured, weights = batch[..., -4:].unbind(-1)
+        factors = networks.logarithms(batch[..., :-4].flatten(1, 2)).view_as(cycles).exp()
+        found = weighed(((total + cycles * (factors - 1)) / measured).log(), weights)
+        optimizer.zero_grad()
+        (1 + (found / _OUTLIER) ** 2).sqrt().mean().backward()
+        optimizer.step()
+        rates.step()
+    return Correction(architecture, *(each.detach().numpy() for each in networks[1:]))
+
+
+def chosen(product: Timed, costs: Costs, correction: Correction | None) -> int:
+    total, (features, cycles) = product.estimator.cycles(costs), product.estimator.to_correct(costs)
+    if correction:
+        is_known = np.isfinite(cycles)
+        total[is_known] += cycles[is_known] * (correction.factors(features[is_known]) - 1)
+    return int(np.argmin(total))
+
+
+def shares(products: Sequence[Timed], costs: Costs, correction: Correction | None = None) -> Array:
+    """For each product, the speed of the model's choice over that of the best schedule that was timed."""
+    return np.array([each.seconds.min() / each.seconds[chosen(each, costs, correction)] for each in products])
+
+
+def describe(what: str, found: Array) -> None:
+    mean, under = np.exp(np.log(found).mean()), np.mean(found < 0.9)
+    print(f"{what}: its choice runs at {mean:.3f} of the best timed, and under 0.9 for {under:.0%} of the products")
 
 
 def fit(path: Path, output: Path | None) -> None:
-    products = [*map(timed, read_timings(path))]
-    if unseen := products[3::4]:
-        describe("unseen, before", unseen, shipped_costs())
-        describe("unseen, after", unseen, fitted([each for place, each in enumerate(products) if place % 4 != 3]))
-    describe("all, before", products, shipped_costs())
-    describe("all, after", products, costs := fitted(products))
+    lines = read_timings(path)
+    products = [*map(timed, lines)]
+    seen = [each for place, each in enumerate(products) if output or place % 4 != 3]
+    costs = costs_of(
+        {name: {x: float(f"{v:.3g}") for x, v in own.items()} for name, own in plain(fitted(seen)).items()}
+    )
+    correction = trained(seen, costs, lines[0]["device"]["architecture"])
+    judged = products if output else products[3::4]
+    describe("the formulas", shares(judged, costs))
+    describe("with the correction", shares(judged, costs, correction))
     if output:
-        rounded = {name: {x: float(f"{v:.3g}") for x, v in own.items()} for name, own in plain(costs).items()}
-        output.write_text(json.dumps(rounded, indent=1) + "\n", encoding="utf-8")
+        output.write_text(json.dumps(plain(costs), indent=1) + "\n", encoding="utf-8")
+        correction.save(output.with_name(CORRECTION_FILE.name))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("timings", type=Path)
-    parser.add_argument("--output", "-o", type=Path, help="where the fitted constants go")
+    parser.add_argument("--output", "-o", type=Path, help="where the constants go; the correction goes beside them")
     options = parser.parse_args()
     fit(options.timings, options.output)
 

@@ -42,6 +42,7 @@ from kernsmith.ops.gemm.schedule import IDLE, Schedule
 
 _ROTATED_BYTES, _MOST_SETS, _PROCESS_BYTES = 120 << 20, 48, 5 << 30
 _SAMPLE_S, _ROUNDS, _MOST_WAIT_S = 1.5e-4, 2, 60
+_SPIN_CYCLES, _LEAST_CLOCK = 400_000, 0.55  # of the greatest; a power limit alone takes it no lower
 
 _stream = functools.cache(torch.cuda.Stream)
 
@@ -97,8 +98,11 @@ def compiled(device: DeviceInfo, budget: int, product: Product) -> list[Schedule
     return schedules
 
 
-def timed(loaded: Barrier, turn: Lock, product: Product, schedules: Sequence[Schedule]) -> Product:
-    """Loading a binary would disturb a timing. So processes wait until all have loaded theirs, and then take turns."""
+def timed(loaded: Barrier, turn: Lock, product: Product, schedules: Sequence[Schedule]) -> Product | None:
+    """Gives None if the GPU was throttled.
+
+    Loading a binary would disturb a timing. So processes wait until all have loaded theirs, and then take turns.
+    """
     torch.cuda.empty_cache()
     torch.cuda.set_stream(_stream())
     torch.backends.cuda.matmul.allow_tf32 = "tf32" in product["options"]
@@ -117,6 +121,7 @@ def timed(loaded: Barrier, turn: Lock, product: Product, schedules: Sequence[Sch
         expected = calls[str(schedules[-1])](*sets[-1]).clone()
     norm, rotated = expected.norm(), sets * max(round(_SAMPLE_S / least_seconds(product, out) / len(sets)), 1)
     timers = {name: captured(call, rotated) for name, call in calls.items()}
+    spin = captured(torch.cuda._sleep, [[_SPIN_CYCLES]])
     torch.cuda.synchronize()
     loaded.wait(_MOST_WAIT_S)
 
@@ -126,18 +131,18 @@ def timed(loaded: Barrier, turn: Lock, product: Product, schedules: Sequence[Sch
             timer()
             if name != "cuBLAS" and not (out - expected).norm() < 0.01 * norm:
                 raise RuntimeError(f"{name} is wrong on {product}")
-        times = {name: float(f"{statistics.median(each):.4g}") for name, each in race(timers, _ROUNDS).items()}
+        rounds = race(timers | {"spin": spin}, _ROUNDS)
+    if _SPIN_CYCLES / max(rounds["spin"]) < _LEAST_CLOCK * 1e3 * torch.cuda.get_device_properties().clock_rate:
+        return None
+    times = {name: float(f"{statistics.median(each):.4g}") for name, each in rounds.items()}
     trials = [([*each.config.values()], times[str(each)]) for each in schedules]
     return product | {"cuBLAS": times.get("cuBLAS"), "parameters": [*IDLE.config], "trials": trials}
 
 
-def print_line(line: Product) -> None:
-    times, peer = [seconds for _, seconds in line["trials"]], line["cuBLAS"]
-    figures = (
-        f"default {1e6 * times[0]:.1f} µs, best {1e6 * min(times):.1f}"
-        + f", cuBLAS {1e6 * (peer or 0):.1f}" * bool(peer)
-    )
-    print(line["family"], line["dtype"], line["subscripts"], line["extents"], figures, flush=True)
+def summary(line: Product) -> str:
+    times = [seconds for _, seconds in line["trials"]]
+    figures = {"default": times[0], "best": min(times), "cuBLAS": line["cuBLAS"]}
+    return ", ".join(f"{name} {1e6 * seconds:.1f} µs" for name, seconds in figures.items() if seconds)
 
 
 def main() -> None:
@@ -156,9 +161,11 @@ def main() -> None:
             for start in range(0, len(products), count):
                 batch = products[start : start + count]
                 time_one = functools.partial(timed, manager.Barrier(len(batch)), manager.Lock())
-                for line in pool.map(time_one, batch, schedules[start:]):
-                    lines.append(line | {"device": asdict(device) | {"uuid": ""}})
-                    print_line(line)
+                for product, line in zip(batch, pool.map(time_one, batch, schedules[start:]), strict=True):
+                    print(
+                        *product.values(), summary(line) if line else "is left out: the GPU was throttled", flush=True
+                    )
+                    lines += [line | {"device": asdict(device) | {"uuid": ""}}] if line else []
         finally:
             write_timings(options.timings, lines)
 

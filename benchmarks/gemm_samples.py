@@ -22,6 +22,8 @@ Product = dict[str, Any]
 
 _LINEAR, _MATRICES = ("mk,nk->mn",), ("mk,nk->mn", "mk,kn->mn", "km,kn->mn", "km,nk->mn")
 _BATCHES, _EXPERTS = ("lmk,lkn->lmn", "lmk,lnk->lmn", "lkm,lkn->lmn"), ("mk,lnk->mn",)
+_PERMUTED = ("akbd,ck->cdba", "dkab,kc->acbd", "kabd,kc->dbca", "abdk,ck->dacb", "bakd,ck->abcd", "adkb,kc->cabd")
+_FOUR_BY_TWO = ("ajbk,kcjd->dbca", "jkab,cjdk->acbd", "kbja,djkc->cdab", "abjk,jckd->bdac")
 _HALF, _EVERY = ("bfloat16",), ("bfloat16", "float32", "float64")
 _WIDE, _MIXED = ("float32", "float64", "complex64", "complex128"), (*_EVERY, "bfloat16", "complex64", "complex128")
 _WEIGHTS, _BLOCK = {"n": (11, 14.3), "k": (11, 14.3)}, 128
@@ -47,8 +49,8 @@ def _cube(least: float, most: float) -> dict[str, tuple[float, float]]:
 
 
 FAMILIES = {
-    "square": Family(160, _MATRICES, _cube(7.5, 13)),
-    "linear": Family(140, _LINEAR, {"m": (6.5, 12), **_WEIGHTS}, steps=(256,)),
+    "square": Family(208, _MATRICES, _cube(7.5, 13)),
+    "linear": Family(188, _LINEAR, {"m": (6.5, 12), **_WEIGHTS}, steps=(256,)),
     "decoding": Family(60, _LINEAR, {"m": (0, 7), **_WEIGHTS}, steps=(256,)),
     "few rows": Family(40, _MATRICES, {"m": (3, 8), "n": (8, 13.5), "k": (8, 13.5)}),
     "few columns": Family(40, _MATRICES, {"m": (8, 13.5), "n": (3, 8), "k": (8, 13.5)}),
@@ -59,10 +61,12 @@ FAMILIES = {
     "residual": Family(16, _MATRICES[:2], _cube(9.5, 13), options={"epilogue": "residual"}),
     "contraction": Family(12, ("abk,kc->acb", "kab,ck->bca"), {"a": (7, 9), "b": (6, 8), "c": (5, 9), "k": (6, 9)}),
     "outer": Family(6, ("abk,kcd->acbd",), {"a": (5, 6), "b": (5, 6), "c": (5, 6), "d": (5, 6), "k": (5, 8)}),
-    "wide": Family(56, _MATRICES, _cube(10, 11.8), _WIDE),
+    "permuted": Family(32, _PERMUTED, {**dict.fromkeys("abd", (5.8, 7)), "c": (4, 7), "k": (4, 7)}),
+    "four by two": Family(16, _FOUR_BY_TWO, {**dict.fromkeys("abcd", (5, 6.2)), "k": (4, 6), "j": (3, 5)}),
+    "wide": Family(80, _MATRICES, _cube(10, 11.8), _WIDE),
     "small wide": Family(64, _MATRICES, _cube(6, 10.5), _WIDE),
-    "thin wide": Family(48, _MATRICES, {"m": (1, 7.5), "n": (9, 12.5), "k": (9, 12.5)}, _WIDE),
-    "tf32": Family(36, _MATRICES, {"m": (4, 12.5), "n": (8, 12.5), "k": (8, 12.5)}, ("float32",), {"tf32": True}),
+    "thin wide": Family(64, _MATRICES, {"m": (1, 7.5), "n": (9, 12.5), "k": (9, 12.5)}, _WIDE),
+    "tf32": Family(52, _MATRICES, {"m": (4, 12.5), "n": (8, 12.5), "k": (8, 12.5)}, ("float32",), {"tf32": True}),
     "emulated": Family(8, _MATRICES, _cube(10, 12.2), ("float32",), {"emulate": True}),
     "vector": Family(84, _MATRICES[1:3], {"m": (9.5, 14), "n": (0, 0), "k": (9.5, 14)}, _MIXED),
     "tall": Family(60, _MATRICES[:3], {"m": (15, 19), "n": (2.5, 6), "k": (2.5, 6)}, _EVERY),
@@ -72,7 +76,7 @@ FAMILIES = {
     "int4": Family(40, _LINEAR, {"m": (0, 10), **_WEIGHTS}, options={"bits": 4}, steps=(256,)),
     "int8": Family(20, _LINEAR, {"m": (0, 10), **_WEIGHTS}, options={"bits": 8}, steps=(256,)),
     "scaled": Family(24, _LINEAR, {"m": (5, 12), **_WEIGHTS}, options={"scaled": True}, steps=(256,)),
-    "grouped": Family(12, _EXPERTS, {"l": (3, 6), "m": (10, 14), "n": (10, 12), "k": (10, 12)}, steps=(256,)),
+    "grouped": Family(32, _EXPERTS, {"l": (3, 6), "m": (10, 14), "n": (10, 12), "k": (10, 12)}, steps=(256,)),
 }
 _EPILOGUES: Mapping[str, Callable[..., Any]] = {
     "biased": lambda acc, bias: ops.silu(acc + bias),

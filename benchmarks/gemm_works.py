@@ -17,7 +17,7 @@ DEVICE = "cuda"
 CUBE = (4096, 4096, 4096)
 UNALIGNED = (4097, 4095, 4093)
 #: Of the random shapes. Change it once the cost model has been adjusted with their results in view.
-SEED = "unseen"
+SEED = "drawn afresh"
 _COMPILED = (1, 2, 6)  # the shapes on which torch.compile is raced too, since it takes long
 
 Rows = Sequence[Mapping[str, str]]

@@ -15,7 +15,7 @@ import kernsmith as ks
 from kernsmith.backends.contract import DeviceInfo
 from kernsmith.formats.recording import Entry, Recording
 from kernsmith.ops.gemm.costs import shipped_costs
-from kernsmith.ops.gemm.estimates import estimator
+from kernsmith.ops.gemm.estimates import Estimator
 from kernsmith.ops.gemm.kernel import GemmSpec
 from kernsmith.ops.gemm.schedule import ORDERS, Schedule
 
@@ -147,7 +147,7 @@ def schedules(rng: np.random.Generator) -> tuple[ks.Space, np.ndarray]:
     a, b, out = (np.empty(shape, np.float16) for shape in ((m, depth), (depth, n), (m, n)))
     spec = GemmSpec(*ks.ops.Gemm()._describe(a, b, None, (), 1, 0, None, out), device, ORDERS)
     space = spec.space.where("SPLIT_K >= 1")
-    return space, estimator(spec.problem, device, [*map(Schedule.of, space)])(shipped_costs())
+    return space, Estimator(spec.problem, device, [*map(Schedule.of, space)]).cycles(shipped_costs())
 
 
 FAMILIES: dict[str, Callable[[np.random.Generator], tuple[ks.Space, np.ndarray]]] = {

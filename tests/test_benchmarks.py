@@ -13,6 +13,7 @@ import pytest
 from products import gpu
 from recorded import write_cache
 
+from kernsmith.ops.gemm.correction import Correction, shipped_correction
 from kernsmith.ops.gemm.costs import costs_of, shipped_costs
 from kernsmith.ops.gemm.schedule import IDLE
 
@@ -84,19 +85,40 @@ def test_the_search_is_compared_with_kernel_tuners_on_a_synthetic_space_and_on_a
     assert ours_whole == theirs_whole == 1  # 200 trials cover the recording
 
 
-@pytest.mark.system
-def test_the_cost_model_is_refitted_to_the_timings_of_a_device_that_differs(tmp_path, monkeypatch):
+@pytest.fixture
+def fitting(monkeypatch):
+    """The script that fits the cost model, and the module that draws its products."""
+    pytest.importorskip("torch")
     monkeypatch.syspath_prepend(BENCHMARKS)
-    script, samples = map(importlib.import_module, ("gemm_costs", "gemm_samples"))
-    shipped, device, lines, timings = shipped_costs(), gpu("sm_90"), [], tmp_path / "timings.jsonl.gz"
+    return map(importlib.import_module, ("gemm_costs", "gemm_samples"))
+
+
+@pytest.mark.system
+def test_the_cost_model_is_refitted_to_the_timings_of_a_device_that_differs(tmp_path, fitting):
+    """Its products are slower, which a constant can say; and so are tiles of 64 rows, which none can."""
+    (script, samples), timings = fitting, tmp_path / "timings.jsonl.gz"
+    shipped, device, lines = shipped_costs(), gpu("sm_90"), []
     true = shipped._replace(wgmma=shipped.wgmma._replace(product=2 * shipped.wgmma.product))
-    for product in (samples.drawn(family, number) for family in ("square", "linear") for number in range(4)):
-        configs = [[*each.config.values()] for each in samples.candidates(product, device, 24) if each.loop == "wgmma"]
+    for product in (samples.drawn(family, number) for family in ("square", "linear") for number in range(16)):
+        schedules = [each for each in samples.candidates(product, device, 24) if each.loop == "wgmma"]
+        configs = [[*each.config.values()] for each in schedules]
         line = product | {"device": asdict(device), "parameters": [*IDLE.config], "trials": [(c, 1) for c in configs]}
-        lines.append(line | {"trials": [*zip(configs, script.timed(line).cycles(true) / 1.7e9, strict=True)]})
+        seconds = script.timed(line).estimator.cycles(true) / 1.7e9 * [1 + (s.tile_m == 64) / 5 for s in schedules]
+        lines.append(line | {"trials": [*zip(configs, seconds, strict=True)]})
     script.write_timings(timings, lines)
     script.fit(timings, tmp_path / "costs.json")
     found, products = costs_of(json.loads((tmp_path / "costs.json").read_text())), [*map(script.timed, lines)]
-    assert script.errors(products, found).std() < script.errors(products, shipped).std() / 5
     assert found.wgmma.product > 1.5 * shipped.wgmma.product
     assert found.dot == shipped.dot
+    correction = Correction.load(tmp_path / "correction.npz")
+    assert correction.architecture == "sm_90"
+    assert script.shares(products, found, correction).mean() > max(script.shares(products, found).mean(), 0.99)
+
+
+@pytest.mark.system
+def test_the_shipped_cost_model_suits_the_recorded_timings(fitting):
+    """It fails if the formulas or the correction's features are changed and not refitted."""
+    script, _ = fitting
+    products = [*map(script.timed, script.read_timings(BENCHMARKS / "results" / "gemm_timings.jsonl.gz")[::5])]
+    assert script.shares(products, shipped_costs()).mean() > 0.93
+    assert script.shares(products, shipped_costs(), shipped_correction()).mean() > 0.98

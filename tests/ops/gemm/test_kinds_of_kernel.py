@@ -7,7 +7,9 @@ import os
 import shutil
 import subprocess
 import sys
+from collections.abc import Mapping
 from pathlib import Path
+from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +26,7 @@ class Kind(NamedTuple):
     schedule: dict
     dtype: type = np.float16
     sizes: tuple = (136, 200, 328)
-    options: dict = {}
+    options: Mapping = MappingProxyType({})
 
 
 def tile(m, n, **more):

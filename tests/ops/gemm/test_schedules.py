@@ -20,6 +20,7 @@ from products import (
 import kernsmith as ks
 from kernsmith import ops
 from kernsmith.ops.gemm import choices
+from kernsmith.ops.gemm.correction import shipped_correction
 from kernsmith.ops.gemm.schedule import ORDERS
 from kernsmith.ops.trace.tape import replay
 
@@ -185,7 +186,7 @@ def test_every_point_of_a_space_can_be_planned():
     assert all(planner.plan(config, kernel.spec().arguments).plan.launches for config in configs)
 
 
-def test_hopper_leaves_to_mma_what_it_would_be_wasteful_or_impossible_to_pack():
+def test_hopper_leaves_to_other_loops_what_it_would_be_wasteful_or_impossible_to_pack():
     def loop(gemm, a, b, m, n):
         return kernel_for("sm_90", gemm, a, b, out=spread(m, n)).default["LOOP"]
 
@@ -199,7 +200,7 @@ def test_hopper_leaves_to_mma_what_it_would_be_wasteful_or_impossible_to_pack():
     weights, scales = np.empty((8192, 28672), np.int8), np.empty(28672, np.float16)
     assert loop(ops.Gemm(), toeplitz, spread(200_000, 128), 200_000, 128) == "mma"
     assert loop(ops.Gemm(transform_b=lambda w, s: w * s), spread(16, 8192), (weights, scales), 16, 28672) == "mma"
-    assert loop(ops.Gemm(), spread(far, 8), spread(8, 8), far, 8) == "mma"
+    assert loop(ops.Gemm(), spread(far, 8), spread(8, 8), far, 8) in ("mma", "dot")
     assert loop(ops.Gemm(), spread(4097, 4093), spread(4093, 4095), 4097, 4095) == "wgmma"
 
 
@@ -237,3 +238,40 @@ def test_what_memory_bounds_gets_small_tiles_unless_it_must_widen_bytes(dtype, s
     batch, m, n, k = shape
     a, b, out = np.empty((batch, m, k), dtype), np.empty((batch, n, k), dtype).mT, np.empty((batch, m, n), np.float32)
     assert kernel_for("sm_90", ops.Gemm(), a, b, out=out).default["LOOP"] == loop
+
+
+@pytest.mark.parametrize(("loop", "dtype"), [("fma", np.float32), ("mma", np.float64)])
+@pytest.mark.parametrize(("tiles", "resident"), [(100, 1), (132, 1), (133, 2), (264, 2)])
+def test_a_partial_wave_leaves_no_room_to_crowd_where_launches_overlap(loop, dtype, tiles, resident):
+    a, b, out = np.empty((64 * tiles, 512), dtype), np.empty((512, 64), dtype), np.empty((64 * tiles, 64), dtype)
+    parts = {"fma": {"PART_M": 4, "PART_N": 8, "STAGES": 2}, "mma": {"PART_M": 32, "PART_N": 32, "STAGES": 3}}[loop]
+    given = {"LOOP": loop, "TILE_M": 64, "TILE_N": 64, "TILE_K": 16, "SPLIT_K": 1, "PACK": "none", **parts}
+
+    def blocks_that_fit(architecture, shared_bytes):
+        spec = kernel_for(architecture, ops.Gemm(), a, b, out=out).spec()
+        (launch,) = spec.plan(spec.checked_config(given, "a test"), spec.arguments).plan.launches
+        return shared_bytes // (launch.shared_bytes + 1024)
+
+    assert blocks_that_fit("sm_90", 228 << 10) == resident
+    assert blocks_that_fit("sm_80", 164 << 10) > resident
+
+
+def test_no_default_has_more_tiles_than_a_launch_can_count():
+    rows = 2**35
+    a, out = (np.lib.stride_tricks.as_strided(np.empty(1, np.float32), (rows, 3), (12, 4)) for _ in range(2))
+    spec = kernel_for("sm_90", ops.Gemm(), a, np.empty((3, 3), np.float32), out=out).spec()
+    tile = max(spec.default["TILE_M"], spec.default["TILE_N"])
+    assert rows // tile < 2**31
+
+
+def test_a_few_rows_by_a_long_weight_take_one_launch():
+    x, w, out = np.empty((40, 12288), BF16), np.empty((3840, 12288), BF16), np.empty((40, 3840), BF16)
+    default = kernel_for("sm_90", ops.Gemm(), x, w.T, out=out).default
+    assert default["CLUSTER"] in ("k2", "k4")
+    assert default["SPLIT_K"] == 1
+
+
+def test_the_correction_is_bounded_on_features_unlike_any_that_it_has_seen():
+    correction = shipped_correction()
+    features = 1000 * np.random.default_rng(0).standard_normal((200, len(correction.centre)))
+    assert abs(correction.logarithms(features)).max() <= 0.5

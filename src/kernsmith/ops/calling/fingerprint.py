@@ -14,6 +14,8 @@ _NOT_GENERATING = (
     "__init__",
     "choices",
     "choosing",
+    "correction",
+    "cost_model",
     "costs",
     "derivatives",
     "estimates",

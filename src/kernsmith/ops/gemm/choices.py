@@ -82,9 +82,7 @@ call_for = functools.lru_cache(maxsize=_MOST_REMEMBERED)(GemmCall)
 
 def likeliest(spec: GemmSpec, table: ChoiceTable, case: TuningCase) -> list[CycleEstimate]:
     """Ranks schedules by their estimates. What won on a similar problem is a candidate, and is slightly favoured."""
-    near = [
-        pair for each in (table, spec.table(SHIPPED)) for pair in islice(_neighbours(spec, each, case), _NEIGHBOURS)
-    ]
+    near = [*islice(_neighbours(spec, table, case), _NEIGHBOURS)]
     favoured = {tiling for far, tiling in near if not far.labels and far.ratio <= _SIMILAR}
     ranked = spec.ranked(more=[tiling for far, tiling in near if far.ratio <= _SIMILAR])
     weighed = (CycleEstimate(cycles * (_BENEFIT if _tiling(each) in favoured else 1), each) for cycles, each in ranked)

@@ -24,8 +24,8 @@ from kernsmith.ops.gemm.encoding import as_data
 from kernsmith.ops.gemm.estimates import CycleEstimate
 from kernsmith.ops.gemm.expansion import is_expanded
 from kernsmith.ops.gemm.loops import LOOPS
-from kernsmith.ops.gemm.loops.loop import is_k_major, parsed
-from kernsmith.ops.gemm.lowering import arranged, has_main_loop, is_within_reach, make_plan
+from kernsmith.ops.gemm.loops.loop import parsed
+from kernsmith.ops.gemm.lowering import arranged, has_main_loop, make_plan
 from kernsmith.ops.gemm.posing import bind
 from kernsmith.ops.gemm.problem import Problem
 from kernsmith.ops.gemm.schedule import IDLE, Schedule
@@ -154,21 +154,17 @@ class GemmSpec(OpSpec):
         raise UsageError(f"{what}: {show(config)} cannot run: {reasons[0]}")
 
     def _likely_loops(self) -> list[str]:
-        """Tensor cores are faster if they take the elements as they are; and Hopper's, if it need pack nothing.
+        """Tensor cores are faster if they take the elements as they are, unless a matrix is thin.
 
-        Small matrices fill `mma`'s tiles better than Hopper's, and a tiny one leaves most tensor cores idle. So does a
-        vector, but any other loop is slow to widen bytes. For many rows, it is faster to unpack weights beforehand.
+        `dot` is slow to widen bytes or to unpack weights, so it never gains there. Hopper's loop for weights replaces
+        the general one.
         """
-        problem, (_, m, n, _) = self.problem, self.problem.typical_sizes.values()
-        loops = [name for name in self.loops if LOOPS[name].suits(problem)]
-        if not (fast := [name for name in loops if LOOPS[name].has_tensor_cores]) or is_expanded(problem.operator):
+        operator, loops = self.problem.operator, [name for name in self.loops if LOOPS[name].suits(self.problem)]
+        if not (fast := [name for name in loops if LOOPS[name].has_tensor_cores]) or is_expanded(operator):
             return loops
-        if has_main_loop(problem) and "unpack" not in fast and is_within_reach(problem, fast[-1]):
-            fast = fast[:1] if _has_small_tiles(problem) else fast[-1:]
-        if min(m, n) == 1 and "unpack" not in fast and _streams_best(problem):
-            return ["dot"]
-        is_thin = max(m, n) <= 16 or (min(m, n) == 1 and problem.operator.a.itemsize > 1 and "unpack" not in fast)
-        return [*fast, "dot"] if is_thin else fast
+        if "unpack_wgmma" in fast:
+            return [name for name in fast if name != "unpack"]
+        return [*fast, "dot"] if "dot" in loops and operator.a.itemsize > 1 and "unpack" not in fast else fast
 
     def _bases(self, loop: Any) -> Iterator[Config]:
         """The configurations that may complete a partial one, the likeliest first.
@@ -198,20 +194,6 @@ class GemmSpec(OpSpec):
 
     def _scope(self, arguments: Arguments, problem: Problem) -> dict[str, Any]:
         return arguments.described(self.names) | problem.sizes
-
-
-def _has_small_tiles(problem: Problem) -> bool:
-    """Whether 16-bit matrices are so small, or so thin and shallow, that Hopper's tiles would be mostly empty."""
-    _, m, n, k = problem.sizes.values()
-    is_plain = len(problem.rows) <= 1 and len(problem.columns) <= 1 and not problem.groups
-    return is_plain and problem.operator.a.itemsize == 2 and (max(m, n) <= 48 or (min(m, n) <= 32 and k <= 64))
-
-
-def _streams_best(problem: Problem) -> bool:
-    """Whether `dot` is fastest for a product by a vector. Tiles take short pieces of a 16-bit matrix's columns."""
-    size, matrix = problem.operator.a.itemsize, problem.a if problem.sizes["m"] > 1 else problem.b
-    is_cut_short = size == 2 and not is_k_major(matrix, problem) and math.prod(problem.sizes.values()) > 1 << 25
-    return (size > 2 or is_cut_short) and not problem.groups
 
 
 def _class_of(dtype: dtypes.DType) -> str:

@@ -20,7 +20,7 @@ from kernsmith.ops.gemm.loops.fma import held
 from kernsmith.ops.gemm.loops.loop import SPLIT
 from kernsmith.ops.gemm.outputs import Output, ReducedOutput, RoundedOutput
 from kernsmith.ops.gemm.problem import Operator, Problem
-from kernsmith.ops.gemm.schedule import IDLE, STREAM_K, Schedule
+from kernsmith.ops.gemm.schedule import STREAM_K, Schedule
 from kernsmith.ops.generate.fields import Field, Labels, Tensor, Workspaces, combined, constant, stacked
 from kernsmith.ops.generate.passes import Pass
 from kernsmith.ops.generate.program import CodegenContext
@@ -113,11 +113,6 @@ def arranged(problem: Problem, schedule: Schedule) -> Problem:
         depth=_ordered(problem.depth, a if schedule.lead_k == "a" else b),
     )
     return problem.transposed() if problem.lies_along_rows != schedule.swap else problem
-
-
-def is_within_reach(problem: Problem, loop: str) -> bool:
-    """Whether a loop can read both operands where they lie, in their own order of indices."""
-    return LOOPS[loop].can_read(arranged(problem, replace(IDLE, lead_m="in", lead_n="in")))
 
 
 def packed(problem: Problem, schedule: Schedule, workspaces: Workspaces) -> tuple[Problem, list[Pass]]:

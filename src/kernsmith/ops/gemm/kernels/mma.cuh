@@ -95,6 +95,8 @@ INLINE void mma(f64x2* d, const Fragment& a, const Fragment& b, int half) {
 #undef S
 
 constexpr int WIDTH = MEMBERS * b_PART;  // a warp's columns, one member's after another's
+// The assembler puts a tile's copies among the products, except among complex ones. Ahead of those, they idle the tensor cores.
+constexpr bool SPREADS_COPIES = sizeof(Sum) == 16 && WIDTH >= 32;
 
 // A stage is named by its offset.
 constexpr int STAGE_BYTES = a_tile::BYTES + b_tile::BYTES, LAST_STAGE = (STAGES - 1) * STAGE_BYTES;
@@ -126,9 +128,9 @@ struct Feed {
     }
   }
 
-  INLINE void begin(PARAMETERS, u32 stage) {
-    a_tile::begin<false>(ARGUMENTS, a, stage, next, TILE_K), b_tile::begin<false>(ARGUMENTS, b, stage, next, TILE_K);
-  }
+  INLINE void begin_a(PARAMETERS, u32 stage) { a_tile::begin<false>(ARGUMENTS, a, stage, next, TILE_K); }
+  INLINE void begin_b(PARAMETERS, u32 stage) { b_tile::begin<false>(ARGUMENTS, b, stage, next, TILE_K); }
+  INLINE void begin(PARAMETERS, u32 stage) { begin_a(ARGUMENTS, stage), begin_b(ARGUMENTS, stage); }
 
   INLINE void finish(PARAMETERS, u32 stage, int left) {
     a_tile::finish(ARGUMENTS, memory + stage, a.fetched, left);
@@ -164,10 +166,12 @@ INLINE void sum_tile(PARAMETERS, Sum (&sums)[a_PART / 16][WIDTH / 2], Feed& feed
         reading = reading == LAST_STAGE ? 0 : reading + STAGE_BYTES;
       }
       if (step < STEPS - 1 || READS_AHEAD) read(reading, (step + 1) % STEPS);
-      if (step == 0 && next < end) feed.begin(ARGUMENTS, writing);
+      if (step == 0 && !SPREADS_COPIES && next < end) feed.begin(ARGUMENTS, writing);
       UNROLL for (int j = 0; j < WIDTH / 8; ++j)
         UNROLL for (int turn = 0; turn < a_PART / 16; ++turn) {
           const int i = j % 2 ? a_PART / 16 - 1 - turn : turn;
+          if (SPREADS_COPIES && step == 0 && turn == 0 && j == 1 && next < end) feed.begin_a(ARGUMENTS, writing);
+          if (SPREADS_COPIES && step == 0 && turn == 0 && j == 3 && next < end) feed.begin_b(ARGUMENTS, writing);
 #if HAS_SCALES
           const Index read_at = next - (STAGES - 1) * TILE_K, tile_at = read_at < work.begin ? end : read_at;
           const Index k = LESSER(tile_at + step * STEP_K / SCALE_DEPTH * SCALE_DEPTH, work.end - 1);

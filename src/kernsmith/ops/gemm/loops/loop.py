@@ -170,6 +170,10 @@ class MainLoop(ABC):
         """The share of the time to read A and B that its steps count too, and that an estimate would hold twice."""
         return 0.0
 
+    def sustained_gain(self, t: Tilings) -> Array:
+        """The share of its time that a tiling saves by drawing less power, where that is what limits the clock."""
+        return np.zeros(t.m.shape)
+
     def blocks_per_sm(self, operator: Operator, schedule: Schedule, device: DeviceInfo) -> int:
         """How many blocks the kernel is compiled to fit on a multiprocessor."""
         return 1

@@ -89,7 +89,7 @@ class UnpackWgmma(Unpack):
         stalling = 1 + c.lone / (warpgroups * load.together) ** 2
         products = instructions * slowest(issued, c.product * rows, sharpness=4) * stalling
         fetches = (c.activations * np.minimum(t.m, m) + weight_bytes * t.n) * t.k / c.bytes_a_cycle
-        return np.where(t.m > max(2 * m, 64), np.inf, slowest(products, fetches, sharpness=3))
+        return np.where(t.m > max(2 * m, _HEIGHTS[0]), np.inf, slowest(products, fetches, sharpness=3))
 
     def tile_cycles(self, t: Tilings, storing: Storing, costs: Costs) -> Array:
         c, blocks, turns = costs.unpack_wgmma, t.along_k, storing.turns

@@ -54,6 +54,8 @@ _WIDTHS = tuple(range(16, 257, 8))
 _HEIGHTS = ((64, 64), (128, 64), (192, 64), (128, 128), (256, 128))  # of a tile, and of a part
 _CLUSTERS = ("none", "m", "n", *K_CLUSTERS)
 _BARRIER_BYTES = 32  # besides the ring's, for consumers that take turns or for a cluster that shares out K
+#: A line from L2 takes the power of so many of a step's sums. A pair of 128 × 256 tiles on an H100 then saves 3.5%.
+_LINE_POWER = 9
 _K_TILE = "k_tile"  # the label of the tiles along the innermost depth
 _BOX, _TURNED_BOX = (64, 16), (64, 8)  # of the result, as `boxes.cuh` and `turned_boxes.cuh` store it
 
@@ -238,6 +240,10 @@ class Wgmma(MainLoop):
 
     def counted_reading(self, costs: Costs) -> float:
         return costs.wgmma.counted_reading
+
+    def sustained_gain(self, t: Tilings) -> Array:
+        """Multicast saves lines from L2."""
+        return np.asarray(_LINE_POWER * ((1 - 1 / t.along_n) / t.n + (1 - 1 / t.along_m) / t.m))
 
     def owners(self, schedule: Schedule) -> tuple[int, int]:
         along_m, along_n = schedule.cluster_shape
