@@ -21,7 +21,9 @@ import kernsmith as ks
 from kernsmith import ops
 from kernsmith.ops.gemm import choices
 from kernsmith.ops.gemm.correction import shipped_correction
-from kernsmith.ops.gemm.schedule import ORDERS
+from kernsmith.ops.gemm.lowering import make_plan
+from kernsmith.ops.gemm.schedule import ORDERS, Schedule
+from kernsmith.ops.generate.program import CodegenContext
 from kernsmith.ops.trace.tape import replay
 
 A, B = (values(np.random.default_rng(0), shape, np.float32) for shape in ((24, 32), (32, 40)))
@@ -264,6 +266,14 @@ def test_no_default_has_more_tiles_than_a_launch_can_count():
     assert rows // tile < 2**31
 
 
+def test_a_batch_too_large_for_any_launch_is_refused_by_name():
+    a, out = (np.lib.stride_tricks.as_strided(np.empty(1, np.float32), (2**32, 2, 2), (16, 8, 4)) for _ in range(2))
+    spec = kernel_for("sm_90", ops.Gemm(), a, a, out=out).spec()
+    context = CodegenContext(spec.device, spec.arguments.values, spec.names, ORDERS)
+    with pytest.raises(ks.LaunchError, match="too many"):
+        make_plan(spec.problem, Schedule.of(spec.default), context)
+
+
 def test_a_few_rows_by_a_long_weight_take_one_launch():
     x, w, out = np.empty((40, 12288), BF16), np.empty((3840, 12288), BF16), np.empty((40, 3840), BF16)
     default = kernel_for("sm_90", ops.Gemm(), x, w.T, out=out).default
@@ -275,3 +285,14 @@ def test_the_correction_is_bounded_on_features_unlike_any_that_it_has_seen():
     correction = shipped_correction()
     features = 1000 * np.random.default_rng(0).standard_normal((200, len(correction.centre)))
     assert abs(correction.logarithms(features)).max() <= 0.5
+
+
+def test_a_long_float32_product_does_not_end_in_a_half_empty_wave():
+    a, b, out = (np.empty(shape, np.float32) for shape in ((3500, 3001), (3500, 6143), (3001, 6143)))
+    assert kernel_for("sm_90", ops.Gemm(), a.T, b, out=out).default["SPLIT_K"] == 0
+
+
+def test_a_loop_that_is_named_though_slower_still_gets_large_tiles():
+    a = np.empty((6144, 6144), np.float16)
+    config = kernel_for("sm_90", ops.Gemm(), a, a, out=np.empty_like(a)).spec().checked_config({"LOOP": "mma"}, "")
+    assert config["TILE_M"] * config["TILE_N"] == 128 * 256

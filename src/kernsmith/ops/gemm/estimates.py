@@ -35,7 +35,9 @@ class CycleEstimate(NamedTuple):
     schedule: Schedule
 
 
-def ranked(problem: Problem, device: DeviceInfo, shapes: Sequence[Schedule], kept: int = _KEPT) -> list[CycleEstimate]:
+def ranked(
+    problem: Problem, device: DeviceInfo, shapes: Sequence[Schedule], kept: int = _KEPT, corrected: bool = True
+) -> list[CycleEstimate]:
     """The fastest estimates for these tilings, under any split, packing and order of indices, the best first."""
     found = []
     for tilings in _tilings(problem.operator, device, tuple(shapes)):
@@ -46,7 +48,7 @@ def ranked(problem: Problem, device: DeviceInfo, shapes: Sequence[Schedule], kep
             places = np.argsort(breakdown.cycles, axis=None)[: max(kept, _SHORTLIST)]
             rows, columns = np.divmod(places[np.isfinite(breakdown.cycles.flat[places])], splits.size)
             cycles = breakdown.cycles[rows, columns] * breakdown.sustained[rows, columns]
-            if device.architecture == (correction := shipped_correction()).architecture:
+            if corrected and device.architecture == (correction := shipped_correction()).architecture:
                 cycles = cycles * correction.factors(breakdown.features(rows, columns))
             common = {name: getattr(first, name) for name in ("lead_m", "lead_n", "lead_k", "pack")}
             for place in np.argsort(cycles)[:kept].tolist():

@@ -135,7 +135,9 @@ class GemmSpec(OpSpec):
         shapes = [s for s in dict.fromkeys([*more, *presets]) if may_swap or not s.swap]
         if device.kind != "gpu" or not has_main_loop(self.problem) or not self.problem.sizes["k"]:
             return [CycleEstimate(1.0, shapes[0])]  # a neighbour's, or else the first preset
-        return estimates.ranked(self.problem, device, shapes)
+        # The correction knows the schedules that come near the best, which those of another loop seldom do.
+        is_favoured = loop is None or loop == self.default["LOOP"]
+        return estimates.ranked(self.problem, device, shapes, corrected=is_favoured)
 
     def checked_config(self, given: Mapping[str, Any], what: str) -> Config:
         known = IDLE.config

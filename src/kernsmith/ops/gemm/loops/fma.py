@@ -93,7 +93,7 @@ def _print_update(program: Program, operator: Operator, name: str, update: Calla
 
 
 class Fma(MainLoop):
-    has_tensor_cores = False
+    has_tensor_cores, needs_full_waves = False, True
 
     def limits(self, operator: Operator, device: DeviceInfo) -> LoopLimits:
         size = max(held(kind).itemsize for kind in (operator.a, operator.b))

@@ -136,6 +136,8 @@ class MainLoop(ABC):
     has_stream_k = True
     #: Whether its blocks stay and take unit after unit. If not, the device deals them out as others end.
     is_persistent = False
+    #: Whether a block alone on its multiprocessor is little faster, so that a partial wave costs nearly a whole one.
+    needs_full_waves = False
 
     def operator_for(self, operator: Operator) -> Operator:
         return expanded_operator(operator) if self.has_tensor_cores else operator
