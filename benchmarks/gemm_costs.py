@@ -39,7 +39,6 @@ _RATE, _DECAY = 1e-2, 0.15
 class Timed(NamedTuple):
     """The schedules of one product."""
 
-    family: str
     estimator: Estimator
     seconds: Array
 
@@ -63,7 +62,7 @@ def timed(line: dict[str, Any]) -> Timed:
     spec = spec_for(line, DeviceInfo(**line["device"]))
     schedules = [Schedule.of(dict(zip(line["parameters"], values, strict=True))) for values, _ in line["trials"]]
     seconds = np.array([seconds for _, seconds in line["trials"]])
-    return Timed(line["family"], Estimator(spec.problem, spec.device, schedules), seconds)
+    return Timed(Estimator(spec.problem, spec.device, schedules), seconds)
 
 
 def weighed(ratios: Any, weights: Any) -> Any:

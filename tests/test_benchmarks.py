@@ -116,6 +116,17 @@ def test_the_cost_model_is_refitted_to_the_timings_of_a_device_that_differs(tmp_
 
 
 @pytest.mark.system
+def test_the_constants_alone_explain_timings_that_follow_the_formulas(fitting):
+    (script, samples), shipped, device, products = fitting, shipped_costs(), gpu("sm_90"), []
+    true = shipped._replace(wgmma=shipped.wgmma._replace(product=2 * shipped.wgmma.product))
+    for product in (samples.drawn(family, number) for family in ("square", "linear") for number in range(4)):
+        schedules = [each for each in samples.candidates(product, device, 24) if each.loop == "wgmma"]
+        estimator = script.Estimator(samples.spec_for(product, device).problem, device, schedules)
+        products.append(script.Timed(estimator, estimator.cycles(true) / 1.7e9))
+    assert script.errors(products, script.fitted(products)).std() < script.errors(products, shipped).std() / 5
+
+
+@pytest.mark.system
 def test_the_shipped_cost_model_suits_the_recorded_timings(fitting):
     """It fails if the formulas or the correction's features are changed and not refitted."""
     script, _ = fitting

@@ -202,7 +202,7 @@ def test_hopper_leaves_to_other_loops_what_it_would_be_wasteful_or_impossible_to
     weights, scales = np.empty((8192, 28672), np.int8), np.empty(28672, np.float16)
     assert loop(ops.Gemm(), toeplitz, spread(200_000, 128), 200_000, 128) == "mma"
     assert loop(ops.Gemm(transform_b=lambda w, s: w * s), spread(16, 8192), (weights, scales), 16, 28672) == "mma"
-    assert loop(ops.Gemm(), spread(far, 8), spread(8, 8), far, 8) in ("mma", "dot")
+    assert loop(ops.Gemm(), spread(far, 8), spread(8, 8), far, 8) == "dot"
     assert loop(ops.Gemm(), spread(4097, 4093), spread(4093, 4095), 4097, 4095) == "wgmma"
 
 

@@ -9,6 +9,7 @@ from kernsmith.backends.contract import DeviceInfo
 from kernsmith.backends.plan import Launch
 from kernsmith.core.dtypes import Array
 from kernsmith.ops.gemm.costs import Costs
+from kernsmith.ops.gemm.loops.fma import REGISTERS
 from kernsmith.ops.gemm.loops.loop import (
     RESERVED_BYTES,
     LoopLimits,
@@ -38,7 +39,6 @@ _PREFETCH_BYTES = 1 << 16  # of a block's weights
 _NEIGHBOURS = 4  # the columns that a thread stores
 _THREADS = f"TILE_M // PART_M * (TILE_N // PART_N) * (TILE_K // {_STEP_K}) * 32"
 _TABLE_ENTRIES = f"min(16 * {_THREADS}, 4096)"
-_REGISTERS = 1 << 16  # a multiprocessor's
 _PRODUCTS_A_CYCLE = 1300
 _UNPACKING = {4: 2.3, 8: 3.6}  # a lane's instructions for each weight, with its loads
 
@@ -105,7 +105,7 @@ class Unpack(MainLoop):
         columns = schedule.part_n * operator.members
         registers = min(64 + schedule.part_m * columns // 32 + columns + schedule.part_m // 2, 256)
         room = (device.max_shared_bytes + RESERVED_BYTES) // (shared_bytes + RESERVED_BYTES)
-        return max(min(room, _REGISTERS // (threads * registers)), 1)
+        return max(min(room, REGISTERS // (threads * registers)), 1)
 
     def owners(self, schedule: Schedule) -> tuple[int, int]:
         across = schedule.tile_n // _NEIGHBOURS
